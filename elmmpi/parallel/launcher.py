@@ -1,0 +1,67 @@
+"""What started this process, found without starting MPI."""
+
+import os
+import sys
+from contextlib import suppress
+
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK", "PALS_RANKID")
+_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
+
+
+def launched_size() -> int | None:
+    """How many processes a launcher says it started: 1 if there is none, and None if it does not say."""
+    if _typed_in_a_slurm_shell():
+        return 1
+    for name in _SIZES:
+        if os.environ.get(name, "").isdigit():
+            return int(os.environ[name])
+    return None if any(name in os.environ for name in _RANKS) else 1
+
+
+def launched_rank() -> int:
+    if launched_size() == 1:
+        return 0
+    numbers = (os.environ.get(name, "") for name in (*_RANKS, "SLURM_PROCID"))
+    return next((int(number) for number in numbers if number.isdigit()), 0)
+
+
+def shows_on_terminal() -> bool:
+    """Whether standard error ends on a terminal, also where mpirun relays it through a pipe."""
+    if sys.stderr.isatty():
+        return True
+    if not _link(os.getpid(), 2).startswith(("pipe:", "socket:")):
+        return False
+    launchers = [pid for name, pid in _ancestors() if name.startswith(_LAUNCHERS)]
+    return bool(launchers) and _is_terminal(launchers[0], 2)
+
+
+def _typed_in_a_slurm_shell() -> bool:
+    """A shell from `srun --pty` has the variables of a whole step, but what is typed into it runs alone."""
+    if "SLURM_PTY_PORT" not in os.environ or {"OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS"} & os.environ.keys():
+        return False
+    # An srun typed into that shell passes its variables on, but gives its tasks no terminal.
+    task = os.getpid()
+    for name, pid in _ancestors():
+        if name == "slurmstepd":
+            return _is_terminal(task, 0)
+        task = pid
+    return True
+
+
+def _ancestors() -> list[tuple[str, int]]:
+    import psutil
+
+    with suppress(psutil.Error):
+        return [(parent.name(), parent.pid) for parent in psutil.Process().parents()]
+    return []
+
+
+def _is_terminal(pid: int, descriptor: int) -> bool:
+    return _link(pid, descriptor).startswith(("/dev/pts/", "/dev/tty"))
+
+
+def _link(pid: int, descriptor: int) -> str:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    return ""

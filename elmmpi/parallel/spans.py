@@ -1,0 +1,51 @@
+"""Sets of rows or neurons, as sorted lists of half-open (start, stop) spans."""
+
+from collections.abc import Iterable, Iterator
+
+Span = tuple[int, int]
+Spans = list[Span]
+
+
+def total(spans: Iterable[Span]) -> int:
+    return sum(stop - start for start, stop in spans)
+
+
+def joined(spans: Iterable[Span]) -> Spans:
+    """The same set, sorted, with no empty, touching or overlapping spans."""
+    result: Spans = []
+    for start, stop in sorted(span for span in spans if span[0] < span[1]):
+        if result and start <= result[-1][1]:
+            result[-1] = (result[-1][0], max(stop, result[-1][1]))
+        else:
+            result.append((start, stop))
+    return result
+
+
+def portion(spans: Spans, first: int, last: int) -> Spans:
+    """The members from position `first` up to position `last`."""
+    result, position = [], 0
+    for start, stop in spans:
+        result.append((start + max(first - position, 0), min(stop, start + last - position)))
+        position += stop - start
+    return [span for span in result if span[0] < span[1]]
+
+
+def split(spans: Spans, parts: int) -> list[Spans]:
+    """Consecutive shares whose sizes differ by at most one."""
+    count = total(spans)
+    return [portion(spans, count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+def within(spans: Spans, start: int, stop: int) -> Spans:
+    return [(max(a, start), min(b, stop)) for a, b in spans if max(a, start) < min(b, stop)]
+
+
+def without(spans: Spans, removed: Spans) -> Spans:
+    edges = [0, *(edge for span in joined(removed) for edge in span), max((stop for _, stop in spans), default=0)]
+    return [kept for gap in zip(edges[::2], edges[1::2], strict=True) for kept in within(spans, *gap)]
+
+
+def pieces(spans: Iterable[Span], longest: int) -> Iterator[Span]:
+    for start, stop in spans:
+        for first in range(start, stop, longest):
+            yield first, min(first + longest, stop)

@@ -1,0 +1,1 @@
+"""The config's schema, and the errors that users see."""

@@ -1,0 +1,39 @@
+"""The ways in which a run ends early on purpose. Anything else is a bug, and gets a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ElmError(Exception):
+    """An ending that one message explains. Under MPI all ranks raise it together."""
+
+    exit_status = 1
+
+
+class InputError(ElmError, ValueError):
+    """A bad config, argument, data file, model or state."""
+
+    exit_status = 2
+
+
+class WriteFailure(ElmError):
+    """A file could not be written, as on a full disk."""
+
+
+class Stopped(ElmError):
+    """The run was asked to stop, and the same command will go on with it."""
+
+    exit_status = 75
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """' Did you mean …?' if one of the choices is close to the word, else nothing."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean '{by_lower_case[close[0]]}'?" if close else ""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """The items with commas between them, cut short if they are many."""
+    words = [str(item) for item in items]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")

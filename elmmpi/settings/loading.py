@@ -1,0 +1,108 @@
+"""From a file or a dict, with overrides, to a checked config with absolute paths."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from elmmpi.settings.errors import InputError
+from elmmpi.settings.messages import explain
+from elmmpi.settings.schema import Config
+from elmmpi.settings.text import parse_yaml, read_yaml
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+_ENTRIES = ("train", "validation", "test")
+
+
+def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+    """Paths in a file are relative to that file; those in a dict or a KEY=VALUE, to the working directory."""
+    if isinstance(source, Mapping):
+        origin, tree = "config", _plain(source)
+    else:
+        origin, tree = str(source), _plain(read_yaml(Path(source)))
+        if not isinstance(tree, dict):
+            raise InputError(f"{origin} must hold the keys task, data, network and output.")
+        _resolve_paths(tree, Path(source).absolute().parent)
+    for override in overrides:
+        _apply(tree, override)
+    _resolve_paths(tree, Path.cwd())
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        raise InputError(f"{origin}: {explain(error, tree)}") from None
+
+
+def _plain(value: Any) -> Any:
+    """A copy made of dicts, lists and scalars, in which a key with no value is left out."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _apply(tree: dict[str, Any], override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    if not equals or not dotted.strip():
+        raise InputError(f"--set {override}: write KEY=VALUE, as in --set network.neurons=8000.")
+    *parents, last = dotted.strip().split(".")
+    # Only what starts like YAML is parsed, so that a glob or a path with a colon needs no second pair of quotes.
+    is_yaml = text.lstrip().startswith(("[", "{", "'", '"')) or text.strip() in ("", "null", "~")
+    value = _plain(parse_yaml(text, f"--set {dotted}")) if is_yaml else text.strip()
+    section: Any = tree
+    for key in parents:
+        section, place = _place(section, key, dotted)
+        if isinstance(section, dict) and not isinstance(section.get(place), dict | list):
+            section[place] = {}
+        section = section[place]
+    section, place = _place(section, last, dotted)
+    section[place] = value
+    if value is None:
+        del section[place]
+
+
+def _place(section: Any, key: str, dotted: str) -> tuple[Any, str | int]:
+    """The container and index that a part of a dotted key means. A lone item and a list of one are alike."""
+    if isinstance(section, list):
+        if key.isdigit() and int(key) < len(section):
+            return section, int(key)
+        if len(section) != 1 or key.isdigit():
+            raise InputError(f"--set {dotted}: that is a list of {len(section)}. Number the item from 0, as in "
+                             "network.0.neurons.")  # fmt: skip
+        section = section[0]
+    if not isinstance(section, dict):
+        raise InputError(f"--set {dotted}: there is no key '{key}' inside a single value.")
+    return ([section], 0) if key == "0" and dotted.startswith("network.") else (section, key)
+
+
+def _resolve_paths(tree: dict[str, Any], folder: Path) -> None:
+    data, output = tree.get("data"), tree.get("output")
+    if isinstance(data, dict):
+        for name in _ENTRIES:
+            if isinstance(data.get(name), str | list):
+                data[name] = {"file": data[name]}
+            _resolve_keys(data.get(name), ("file", "y_file"), folder)
+    if isinstance(output, dict):
+        _resolve_keys(output, ("model",) if _is_flag(output.get("state")) else ("model", "state"), folder)
+
+
+def _resolve_keys(section: Any, keys: tuple[str, ...], folder: Path) -> None:
+    def resolved(value: Any) -> Any:
+        if isinstance(value, list):
+            return [resolved(item) for item in value]
+        return str(folder / os.path.expanduser(value)) if isinstance(value, str) and value else value
+
+    if isinstance(section, dict):
+        section.update({key: resolved(section[key]) for key in keys if key in section})
+
+
+def _is_flag(value: Any) -> bool:
+    try:
+        TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        return False
+    return True

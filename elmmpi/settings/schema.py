@@ -1,0 +1,163 @@
+"""The config's keys, their types and their defaults. docs/config.md describes them for users."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+Task = Literal["classification", "regression"]
+Activation = Literal["sigmoid", "tanh", "relu", "radbas", "cos", "linear"]
+Init = Literal["uniform", "normal"]
+ScaleName = Literal["standard", "shared", "minmax", "none"]
+Form = Literal["primal", "dual"]
+Auto = Literal["auto"]
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_number(value: Any) -> Any:
+    """Read 4e3 as a whole number, and refuse the true that Python would take for 1."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    try:
+        return float(value) if isinstance(value, str) and "e" in value.lower() else value
+    except ValueError:
+        return value
+
+
+Whole = Annotated[int, BeforeValidator(_as_number), Field(ge=0, lt=2**63)]
+Count = Annotated[Whole, Field(ge=1)]
+Number = Annotated[float, BeforeValidator(_as_number), Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Ridge = Annotated[Number, Field(ge=0)]
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list), Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class DataEntry(Section):
+    """Where one table of rows is."""
+
+    file: Names
+    x: Names = ("X",)
+    y: Names = ("y",)
+    y_file: Names | None = None
+    weight: Name | None = None
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return self.file + (self.y_file or ())
+
+    def columns(self) -> dict[str, Any]:
+        """The keys that say what to read, without those that say from which files."""
+        return self.model_dump(mode="json", exclude={"file", "y_file"})
+
+
+class ExplicitScale(Section):
+    """z = (x − offset) / scale, with one value for all columns or one for each."""
+
+    offset: Annotated[tuple[Number, ...], BeforeValidator(_as_list)] = (0.0,)
+    scale: Annotated[tuple[Positive, ...], BeforeValidator(_as_list)] = (1.0,)
+
+
+class Data(Section):
+    train: DataEntry
+    validation: DataEntry | None = None
+    test: DataEntry | None = None
+    scale: ScaleName | ExplicitScale = "standard"
+    missing: Literal["error", "skip"] = "error"
+
+
+class GroupSettings(Section):
+    """One group of hidden neurons."""
+
+    neurons: Count
+    activation: Activation = "tanh"
+    init: Init = "normal"
+    seed: Whole = 0
+
+
+class Solver(Section):
+    ridge: Ridge = 1.0
+    intercept: bool = True
+    precision: Literal["double", "mixed"] = "double"
+    form: Auto | Form = "auto"
+
+
+class LayoutSettings(Section):
+    """How the work is spread. None of it changes the model beyond rounding."""
+
+    row_shards: Auto | Count = "auto"
+    chunk_rows: Auto | Count = "auto"
+    tile_size: Auto | Annotated[Count, Field(le=8192)] = "auto"
+    lean: Auto | bool = "auto"
+
+
+class Output(Section):
+    model: Name
+    state: bool | Name = Field(default=True, union_mode="left_to_right")
+    checkpoint_seconds: Annotated[Number, Field(ge=0)] = 600.0
+
+    @property
+    def state_folder(self) -> Path | None:
+        if isinstance(self.state, str):
+            return Path(self.state)
+        return default_state_folder(Path(self.model)) if self.state else None
+
+    @model_validator(mode="after")
+    def _model_is_outside_the_state(self) -> Self:
+        folder = self.state_folder
+        if folder and Path(os.path.realpath(self.model)).is_relative_to(os.path.realpath(folder)):
+            raise ValueError(f"the state folder {folder} would contain the model. Give output.state its own name")
+        return self
+
+
+class Config(Section):
+    task: Task
+    data: Data
+    network: Annotated[tuple[GroupSettings, ...], BeforeValidator(_as_list), Field(min_length=1)]
+    solver: Solver = Field(default_factory=Solver)
+    layout: LayoutSettings = Field(default_factory=LayoutSettings)
+    output: Output
+
+    def frozen(self) -> dict[str, Any]:
+        """The settings that shape the sums, by key. No later command may change them."""
+        data = self.data.model_dump(mode="json", include={"scale", "missing"})
+        return {
+            "task": self.task,
+            "solver.precision": self.solver.precision,
+            **{f"data.{key}": value for key, value in data.items()},
+            **{f"data.train.{key}": value for key, value in self.data.train.columns().items()},
+        }
+
+    def deciding(self) -> dict[str, Any]:
+        """The settings that decide the model, by key, apart from the list of files."""
+        settings = self.frozen()
+        settings |= {f"solver.{key}": value for key, value in self.solver.model_dump(mode="json").items()}
+        for index, group in enumerate(self.network):
+            prefix = f"network.{index}" if index else "network"
+            settings |= {f"{prefix}.{key}": value for key, value in group.model_dump(mode="json").items()}
+        return settings
+
+
+def default_state_folder(model: Path) -> Path:
+    """model.h5 keeps its state in model.state, and model.v2 in model.v2.state."""
+    return model.with_suffix(".state") if model.suffix in (".h5", ".hdf5") else Path(f"{model}.state")
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """One phrase for each key whose value has changed."""
+
+    def shown(value: Any) -> str:
+        if isinstance(value, list) and len(value) == 1:
+            return shown(value[0])
+        return "not set" if value is None else str(value)
+
+    keys = [key for key in before | now if before.get(key) != now.get(key)]
+    return [f"{key} was {shown(before.get(key))} and is now {shown(now.get(key))}" for key in keys]
