@@ -1,0 +1,1 @@
+"""Rows out of users' files: layouts, labels, statistics and read-ahead."""

@@ -1,0 +1,74 @@
+"""From rows as they are stored to the numbers that the network sees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmmpi.data.labels import class_codes, y_form
+from elmmpi.data.scaling import Scaling
+from elmmpi.data.table import Rows
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Encoded rows, packed side by side so that they travel as one message."""
+
+    values: np.ndarray
+    inputs: int
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def z(self) -> np.ndarray:
+        """(k, d) scaled inputs."""
+        return self.values[:, : self.inputs]
+
+    @property
+    def y(self) -> np.ndarray:
+        """(k, c) targets, or (k, 1) class codes with −1 for an unknown label."""
+        return self.values[:, self.inputs : -1]
+
+    @property
+    def weight(self) -> np.ndarray:
+        return self.values[:, -1]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    scaling: Scaling
+    classes: np.ndarray | None
+    target_shift: np.ndarray
+    """(c,): subtracted from the targets before any product, so that centring cancels little. 0 for classes."""
+
+    @property
+    def inputs(self) -> int:
+        return len(self.scaling.offset)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.target_shift)
+
+    @property
+    def y_form(self) -> str:
+        return y_form(self.classes, self.outputs)
+
+    @property
+    def packed_width(self) -> int:
+        return self.inputs + (self.outputs if self.classes is None else 1) + 1
+
+    def encode(self, rows: Rows) -> Chunk:
+        chunk = Chunk(np.empty((len(rows.x), self.packed_width)), self.inputs)
+        self.scaling.apply(rows.x, out=chunk.z)
+        chunk.z[rows.weight == 0] = 0  # what a row without weight holds must not overflow
+        chunk.y[:] = self.encode_y(rows.y)
+        chunk.weight[:] = rows.weight
+        return chunk
+
+    def encode_y(self, y: np.ndarray | None) -> np.ndarray:
+        assert y is not None
+        return y if self.classes is None else class_codes(y, self.classes)[:, None]
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        """The (k, c) shifted targets for a chunk's y: one-hot for classes."""
+        return y - self.target_shift if self.classes is None else (y == np.arange(self.outputs)).astype(float)

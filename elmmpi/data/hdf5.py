@@ -1,0 +1,77 @@
+"""Opening users' HDF5 files, with errors that name the cause."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from elmmpi.settings.errors import InputError, listing, suggestion
+
+# What h5py raises on a damaged file depends on where the damage is.
+DAMAGE = (OSError, RuntimeError, KeyError, UnicodeError)
+
+
+@contextmanager
+def open_file(path: str | Path, **options: Any) -> Iterator[h5py.File]:
+    """Open for reading. Faults that show while the file is open become an InputError too."""
+    file = _opened(path, options)
+    try:
+        with file:
+            yield file
+    except DAMAGE as error:
+        raise InputError(f"{path} cannot be read, and may be damaged: {_first_line(error)}") from None
+
+
+def find_dataset(file: h5py.File, name: str) -> h5py.Dataset:
+    found = file.get(name)
+    if isinstance(found, h5py.Dataset) and found.shape is not None:
+        return found
+    there = datasets(file)
+    shown = listing((f"{path} {dataset.shape}" for path, dataset in there.items()), most=20) or "none"
+    hint = suggestion(name, there) if found is None else ""
+    raise InputError(f"{file.filename} has no dataset '{name}'. Its datasets: {shown}.{hint}")
+
+
+def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+    found: dict[str, h5py.Dataset] = {}
+    file.visititems(lambda path, item: found.update({path: item}) if isinstance(item, h5py.Dataset) else None)
+    return found
+
+
+def load_filters(dataset: h5py.Dataset) -> None:
+    """Make sure that the dataset can be decompressed. The plugins are imported only if it needs one."""
+    properties = dataset.id.get_create_plist()
+    for number, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
+        if not h5py.h5z.filter_avail(number):
+            import hdf5plugin  # noqa: F401
+
+            if not h5py.h5z.filter_avail(number):
+                raise InputError(
+                    f"{dataset.file.filename}: {dataset.name} is compressed with the unknown filter {number} "
+                    f"{name.decode(errors='replace')}. Point HDF5_PLUGIN_PATH at its plugin."
+                )
+
+
+def _opened(path: str | Path, options: dict[str, Any]) -> h5py.File:
+    # Many parallel file systems refuse locks. But if this process has the file open already, the two must agree.
+    for locking in (False, None):
+        try:
+            return h5py.File(path, "r", locking=locking, **options)
+        except DAMAGE as error:
+            failure = error
+    if not os.path.exists(path):
+        raise InputError(f"{path} does not exist.")
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. Name the files in it, as in '{path}/*.h5'.")
+    if not os.access(path, os.R_OK):
+        raise InputError(f"{path} cannot be read: permission denied.")
+    if not h5py.is_hdf5(path):
+        raise InputError(f"{path} is not an HDF5 file, or its start is damaged.")
+    raise InputError(f"{path} cannot be opened, and may be damaged or still being written: {_first_line(failure)}")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip("'\"").partition("\n")[0]

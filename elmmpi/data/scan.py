@@ -1,0 +1,114 @@
+"""The pass without products that finds statistics, classes and bad values before any expensive work."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from elmmpi.data.content import Content, positioned, row_hashes
+from elmmpi.data.labels import MOST_CLASSES, Label
+from elmmpi.data.moments import Moments, merged
+from elmmpi.data.sample import Sample, pooled
+from elmmpi.data.table import Block, Table
+from elmmpi.parallel import spans
+from elmmpi.parallel.spans import Spans
+from elmmpi.parallel.team import Team
+from elmmpi.settings.errors import ElmError, InputError
+
+
+@dataclass
+class Findings:
+    """What some rows of a table hold. Rows with weight 0 count only for the digests."""
+
+    rows: Spans = field(default_factory=list)
+    contents: dict[int, Content] = field(default_factory=dict)
+    """By shard."""
+    inputs: Moments | None = None
+    targets: Moments | None = None
+    samples: list[Sample] = field(default_factory=list)
+    """Pooled into one after `+`."""
+
+    def __add__(self, other: "Findings") -> "Findings":
+        samples = self.samples + other.samples
+        return Findings(
+            spans.joined(self.rows + other.rows),
+            {shard: self.content(shard) + other.content(shard) for shard in sorted(self.contents | other.contents)},
+            merged(self.inputs, other.inputs),
+            merged(self.targets, other.targets),
+            [pooled(samples)] if samples else [],
+        )
+
+    def content(self, shard: int) -> Content:
+        return self.contents.get(shard, Content())
+
+
+class Scan:
+    """Each rank reads its share of the rows that `found` does not cover yet."""
+
+    def __init__(self, team: Team, table: Table, found: Findings | None = None) -> None:
+        self._team, self._table = team, table
+        self._before, self._mine = found or Findings(), Findings()
+        self._threshold = np.uint64(2**64 - 1)
+
+    def steps(self) -> Iterator[int]:
+        """Scan, yielding about how many rows all ranks have done. Collective, and equally long on all ranks."""
+        team, table = self._team, self._table
+        remaining = spans.without([(0, table.rows)], self._before.rows)
+        share = spans.split(remaining, team.size)[team.rank - team.root]
+        count = team.reduce(sum(map(len, table.pieces(share).values())), max)
+        blocks = table.blocks(share)
+        for step in range(count):
+            try:
+                if not team.in_trouble and (block := next(blocks, None)):
+                    self._add(block)
+            except ElmError as error:
+                team.note(error)
+            yield table.rows - spans.total(remaining) * (count - step - 1) // count
+        blocks.close()
+
+    def findings(self) -> Findings:
+        """Of all ranks so far. Collective."""
+        self._team.agree()
+        return self._before + self._team.reduce(Findings() + self._mine, Findings.__add__)
+
+    def _add(self, block: Block) -> None:
+        mine, counts = self._mine, block.rows.weight > 0
+        rows = block.rows if counts.all() else block.rows[counts]
+        assert rows.y is not None
+        labels = self._label_weights(block, rows.y, rows.weight) if rows.y.ndim == 1 else ()
+        of_x, of_rows = row_hashes(block.rows)
+        digest, row_sum = int(positioned(of_rows, block.start).sum()), int(of_rows[counts].sum())
+        content = mine.content(block.shard) + Content(digest, row_sum, len(rows.x), int(block.skipped.sum()), labels)
+        if len(content.labels) > MOST_CLASSES:
+            raise InputError(
+                f"{self._table.shards[block.shard].path} has more than {MOST_CLASSES:,} different labels. "
+                "If y is a quantity, set task: regression."
+            )
+        mine.contents[block.shard] = content
+        start = self._table.edges[block.shard] + block.start
+        mine.rows = spans.joined([*mine.rows, (start, start + len(counts))])
+        if len(rows.x):
+            mine.inputs = merged(mine.inputs, Moments.of(rows.x, rows.weight))
+            mine.targets = merged(mine.targets, Moments.of(rows.y, rows.weight)) if rows.y.ndim == 2 else None
+            hashes = np.column_stack([of_x[counts], of_rows[counts]])
+            chosen = hashes[:, 0] <= self._threshold
+            self._offer(Sample(hashes[chosen], rows.x[chosen], rows.y[chosen]))
+
+    def _offer(self, candidates: Sample) -> None:
+        samples = self._mine.samples
+        samples += [candidates] if len(candidates) else []
+        if sum(map(len, samples)) > 2 * candidates.capacity:
+            samples[:] = [pooled(samples)]
+            self._threshold = samples[0].threshold
+
+    def _label_weights(self, block: Block, y: np.ndarray, weight: np.ndarray) -> tuple[tuple[Label, float], ...]:
+        labels = block.rows.y
+        assert labels is not None
+        if labels.dtype.kind == "f" and (fractional := np.flatnonzero(labels % 1)).size:
+            place = self._table.shards[block.shard].place("y", block.start + fractional[0], 0)
+            raise InputError(
+                f"{place} is {labels[fractional[0]]}, but a class label is a whole number or text. "
+                "For a continuous target, set task: regression."
+            )
+        distinct, inverse = np.unique(y, return_inverse=True)
+        return tuple(zip(distinct.tolist(), np.bincount(inverse, weight).tolist(), strict=True))

@@ -1,0 +1,132 @@
+"""Shards of rows, read as one table."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from elmmpi.parallel import spans
+from elmmpi.parallel.spans import Span, Spans
+from elmmpi.settings.errors import InputError
+
+T = TypeVar("T")
+_BLOCK_VALUES = 2**19
+
+
+@dataclass(frozen=True)
+class Rows:
+    x: np.ndarray
+    """(k, d), of any numeric dtype."""
+    y: np.ndarray | None
+    """(k,) labels, (k, c) targets, or None where none were asked for."""
+    weight: np.ndarray
+    """(k,) float64."""
+
+    def __getitem__(self, rows: np.ndarray) -> "Rows":
+        return Rows(self.x[rows], None if self.y is None else self.y[rows], self.weight[rows])
+
+
+Reader = Callable[[int, int], Rows]
+
+
+class Shard(Protocol):
+    """Rows that can be read by position."""
+
+    @property
+    def path(self) -> str: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def width(self) -> int: ...
+
+    def open(self) -> AbstractContextManager[Reader]: ...
+
+    def place(self, part: str, row: int, column: int) -> str:
+        """Where a value of 'x', 'y' or 'weight' is, for a message."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of one shard, all finite. A skipped row is all zeros, with weight 0."""
+
+    shard: int
+    start: int
+    rows: Rows
+    skipped: np.ndarray
+
+
+class Table:
+    def __init__(self, shards: Sequence[Shard], skip_missing: bool = False) -> None:
+        self.shards = tuple(shards)
+        self.skip_missing = skip_missing
+        self.edges = [0, *accumulate(shard.rows for shard in shards)]
+        self.rows = self.edges[-1]
+        self.width = shards[0].width
+        self.block_rows = max(1, _BLOCK_VALUES // (self.width + 2))
+
+    def span(self, shard: int) -> Span:
+        return self.edges[shard], self.edges[shard + 1]
+
+    def blocks(self, wanted: Spans) -> Generator[Block, None, None]:
+        """These rows in order, with one file open at a time."""
+        for index, pieces in self.pieces(wanted).items():
+            with self.shards[index].open() as read:
+                for start, stop in pieces:
+                    yield self._checked(index, start, read(start, stop))
+
+    def pieces(self, wanted: Spans) -> dict[int, Spans]:
+        """The blocks that `blocks` will yield, as rows of each shard."""
+        found: dict[int, Spans] = {}
+        for start, stop in wanted:
+            first, last = np.searchsorted(self.edges, [start, stop - 1], side="right") - 1
+            for index in range(first, last + 1):
+                origin, end = self.span(index)
+                own = (max(start, origin) - origin, min(stop, end) - origin)
+                found.setdefault(index, []).extend(spans.pieces([own], self.block_rows))
+        return {index: pieces for index, pieces in found.items() if pieces}
+
+    def _checked(self, index: int, start: int, rows: Rows) -> Block:
+        shard, skipped = self.shards[index], np.zeros(len(rows.x), bool)
+        for part, values in (("x", rows.x), ("y", rows.y), ("weight", rows.weight)):
+            if values is None or values.dtype.kind != "f" or np.isfinite(values).all():
+                continue
+            values = values.reshape(len(values), -1)
+            bad = ~np.isfinite(values)
+            if not self.skip_missing:
+                row, column = np.argwhere(bad)[0]
+                raise InputError(
+                    f"{shard.place(part, start + row, column)} is {describe_number(values[row, column])} "
+                    f"(row {start + row}, column {column}, counted from 0). Remove or fill that row, or leave such "
+                    "rows out: data.missing: skip in a config, --missing skip with a model."
+                )
+            skipped |= bad.any(axis=1)
+        if skipped.any():
+            rows = rows[np.arange(len(skipped))]  # a copy: the values may be the caller's
+            for values in (rows.x, rows.y, rows.weight):
+                if values is not None:
+                    values[skipped] = 0
+        if (negative := np.flatnonzero(rows.weight < 0)).size:
+            row = negative[0]
+            raise InputError(f"{shard.place('weight', start + row, 0)} is {rows.weight[row]:g}, a negative weight.")
+        return Block(index, start, rows, skipped)
+
+
+def describe_number(value: float) -> str:
+    return "NaN" if np.isnan(value) else "infinite"
+
+
+def read_ahead(items: Generator[T, None, None]) -> Iterator[T]:
+    """The same items, each made on another thread while the one before is in use."""
+
+    def fetch() -> list[T]:
+        return next(([item] for item in items), [])
+
+    with closing(items), ThreadPoolExecutor(1, "elmmpi-reader") as thread:
+        coming = thread.submit(fetch)
+        while ready := coming.result():
+            coming = thread.submit(fetch)
+            yield ready[0]

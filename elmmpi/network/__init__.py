@@ -1,0 +1,1 @@
+"""Hidden layers, the model and its file, and metrics."""

@@ -1,0 +1,126 @@
+"""Measures of a model on labelled rows, tallied piece by piece and merged over ranks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from elmmpi.data.moments import Moments, merged
+
+_LARGEST_CONFUSION_MATRIX = 200
+Metrics = dict[str, Any]
+
+
+@dataclass
+class Tally:
+    """Weighted totals. For classes they are indexed by true class, with one more place for unknown labels."""
+
+    classes: np.ndarray | None
+    rows: int
+    totals: dict[str, np.ndarray]
+    targets: Moments | None = None
+
+    @classmethod
+    def of(cls, classes: np.ndarray | None, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Tally":
+        """For (k, c) scores, y as in a chunk, and (k,) weights."""
+        counts = weight > 0
+        scores, y, weight = scores[counts], y[counts], weight[counts]
+        if classes is None:
+            totals = {"squared": weight @ (scores - y) ** 2, "absolute": weight @ abs(scores - y)}
+            return cls(None, len(y), totals, Moments.of(y, weight) if len(y) else None)
+        size = len(classes) + 1
+        truth, guess = y[:, 0].astype(int) % size, scores.argmax(axis=1)
+        totals = {
+            "true": np.bincount(truth, weight, size),
+            "predicted": np.bincount(guess, weight, size),
+            "right": np.bincount(truth, weight * (truth == guess), size),
+            "unknown_rows": np.array(np.count_nonzero(truth == len(classes))),
+        }
+        if len(classes) <= _LARGEST_CONFUSION_MATRIX:
+            totals["confusion"] = np.bincount(truth * size + guess, weight, size * size).reshape(size, size)
+        return cls(classes, len(y), totals)
+
+    @classmethod
+    def empty(cls, classes: np.ndarray | None, outputs: int) -> "Tally":
+        return cls.of(classes, np.empty((0, outputs)), np.empty((0, outputs)), np.empty(0))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        totals = {name: total + other.totals[name] for name, total in self.totals.items()}
+        return Tally(self.classes, self.rows + other.rows, totals, merged(self.targets, other.targets))
+
+    def metrics(self) -> Metrics:
+        """Plain numbers and lists, with None for what is undefined. There must be a row."""
+        return {"rows": self.rows} | (self._of_targets() if self.classes is None else self._of_classes(self.classes))
+
+    def _of_targets(self) -> Metrics:
+        assert self.targets is not None
+        absolute = self.totals["absolute"] / self.targets.weight
+        metrics = squared_error_metrics(self.totals["squared"], self.targets.squares, self.targets.weight)
+        metrics["per_target"]["mae"] = absolute.tolist()
+        return {"mae": float(absolute.mean())} | metrics
+
+    def _of_classes(self, classes: np.ndarray) -> Metrics:
+        true, predicted, right = (self.totals[name] for name in ("true", "predicted", "right"))
+        recall = _ratios(right, true)
+        metrics = {
+            "error": float((true - right).sum() / true.sum()),
+            "accuracy": float(right.sum() / true.sum()),
+            "balanced_accuracy": _mean(recall),
+            "unknown_label_rows": int(self.totals["unknown_rows"]),
+            "classes": classes.tolist(),
+            "precision": _ratios(right, predicted)[:-1],
+            "recall": recall[:-1],
+        }
+        if (confusion := self.totals.get("confusion")) is not None:
+            metrics["confusion"] = (confusion if (confusion % 1).any() else confusion.astype(int))[:-1, :-1].tolist()
+        return metrics
+
+
+def squared_error_metrics(errors: np.ndarray, spread: np.ndarray, weight: float) -> Metrics:
+    """RMSE and R² from each target's weighted sums of squared errors and of squared deviations."""
+    r2 = _ratios(spread - errors, spread)
+    per_target = {"rmse": np.sqrt(errors / weight).tolist(), "r2": r2}
+    return {"rmse": float(np.sqrt(errors.mean() / weight)), "r2": _mean(r2), "per_target": per_target}
+
+
+def headline(metrics: Metrics) -> str:
+    """The main figures on one line."""
+    formats = {
+        "error": "error {:.2%}",
+        "balanced_accuracy": "balanced accuracy {:.2%}",
+        "rmse": "RMSE {:.6g}",
+        "mae": "MAE {:.6g}",
+        "r2": "R² {:.4f}",
+    }
+    figures = ", ".join(text.format(metrics[key]) for key, text in formats.items() if metrics.get(key) is not None)
+    notes = {
+        "unknown_label_rows": "{:,} with a label never seen in training, counted as errors",
+        "skipped_rows": "{:,} more skipped for missing values",
+    }
+    remarks = "".join("; " + text.format(metrics[key]) for key, text in notes.items() if metrics.get(key))
+    return f"{figures} on {metrics['rows']:,} rows{remarks}"
+
+
+def report(metrics: Metrics) -> str:
+    """The headline, above a line for each class, or for each target if there are several."""
+    if "classes" in metrics:
+        title, names, style = "class", metrics["classes"], ".2%"
+        columns = {key: metrics[key] for key in ("precision", "recall")}
+    else:
+        title, names, style, columns = "target", range(len(metrics["per_target"]["rmse"])), ".6g", metrics["per_target"]
+    cells = [[title, *columns]] + [
+        [str(name), *("-" if values[row] is None else format(values[row], style) for values in columns.values())]
+        for row, name in enumerate(names)
+    ]
+    width = max(len(row[0]) for row in cells)
+    table = [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in cells]
+    return "\n".join([headline(metrics), *table * (len(names) > 1)])
+
+
+def _ratios(parts: np.ndarray, wholes: np.ndarray) -> list[float | None]:
+    return [float(part / whole) if whole > 0 else None for part, whole in zip(parts, wholes, strict=True)]
+
+
+def _mean(values: list[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return sum(defined) / len(defined) if defined else None

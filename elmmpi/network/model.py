@@ -1,0 +1,104 @@
+"""A trained network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from elmmpi.data.scaling import Scaling
+from elmmpi.data.table import describe_number
+from elmmpi.network.layer import Layer
+from elmmpi.parallel import spans
+from elmmpi.settings.errors import InputError
+
+_ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Head:
+    """All of a model but its hidden layer."""
+
+    task: str
+    scaling: Scaling
+    weights: np.ndarray
+    """(m, c)"""
+    bias: np.ndarray
+    """(c,)"""
+    ridge: float
+    ridge_requested: float
+    """Smaller than `ridge` where the factorisation broke down."""
+    classes: np.ndarray | None
+    record: dict[str, Any] = field(default_factory=dict)
+    """How it was made: 'config', 'versions', 'training', 'metrics' and 'timings'."""
+
+    @property
+    def inputs(self) -> int:
+        return len(self.scaling.offset)
+
+    @property
+    def neurons(self) -> int:
+        return self.weights.shape[0]
+
+    @property
+    def outputs(self) -> int:
+        return self.weights.shape[1]
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        """The predictions for (k, c) scores."""
+        if self.classes is not None:
+            return self.classes[scores.argmax(axis=1)]
+        return scores[:, 0] if self.outputs == 1 else scores
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Model(Head):
+    """What `elmmpi.load` returns. It never changes, so threads may share it.
+
+    Each method takes n rows as (n, d), or as images (n, h, w, …). An h5py dataset is read a piece at a time.
+    """
+
+    hidden: Layer
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """(n,) labels as they were written in training, (n,) values of one target, or (n, c) of several."""
+        return self.decide(self.scores(X))
+
+    def scores(self, X: ArrayLike) -> np.ndarray:
+        """(n, c): a column for each class or target."""
+        return self._by_rows(X, self.outputs, self._score)
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """(n, m): the hidden layer's outputs."""
+        return self._by_rows(X, self.neurons, self.hidden.outputs)
+
+    def __repr__(self) -> str:
+        return f"<elmmpi {self.task} model: {self.inputs} inputs, {self.neurons} neurons, {self.outputs} outputs>"
+
+    def _score(self, z: np.ndarray, out: np.ndarray) -> None:
+        np.add(self.hidden.combined(z, self.weights), self.bias, out=out)
+
+    def _by_rows(self, X: Any, width: int, compute: Callable[[np.ndarray, np.ndarray], object]) -> np.ndarray:
+        X = self._as_rows(X)
+        result = np.empty((X.shape[0], width))
+        for start, stop in spans.pieces([(0, len(result))], _ROWS_AT_ONCE):
+            x = X[start:stop]
+            x = np.asarray(x.toarray() if hasattr(x, "toarray") else x).reshape(stop - start, self.inputs)
+            if x.dtype.kind == "f" and not np.isfinite(x).all():
+                row, column = np.argwhere(~np.isfinite(x))[0]
+                raise InputError(f"X[{start + row}, {column}] is {describe_number(x[row, column])}.")
+            compute(self.scaling.apply(x), result[start:stop])
+        return result
+
+    def _as_rows(self, X: Any) -> Any:
+        if not (isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype.kind in "biuf"):
+            try:
+                X = np.asarray(X).astype(float, casting="unsafe" if np.isrealobj(X) else "safe")
+            except (TypeError, ValueError) as error:
+                raise InputError(f"X must hold real numbers: {error}") from None
+        width = int(np.prod(X.shape[1:]))
+        if not X.shape or width != self.inputs:
+            hint = " For a single row, pass X[None]." if X.shape == (self.inputs,) else ""
+            raise InputError(f"X has the shape {X.shape}, but the model takes rows of {self.inputs} inputs.{hint}")
+        return X

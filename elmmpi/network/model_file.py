@@ -1,0 +1,182 @@
+"""The model's HDF5 file. docs/formats.md describes it for users."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import xxhash
+
+from elmmpi.data.hdf5 import open_file
+from elmmpi.data.scaling import Scaling
+from elmmpi.network.activations import ACTIVATIONS
+from elmmpi.network.layer import Layer, Neurons
+from elmmpi.network.model import Head, Model
+from elmmpi.parallel import spans
+from elmmpi.settings.errors import InputError
+
+FORMAT, VERSION = "elmmpi-model", 1
+Shape = Sequence[tuple[str, int]]
+"""The activation and the size of each group."""
+
+
+def write_model(file: h5py.File, head: Head, shape: Shape, pieces: Iterable[Layer]) -> None:
+    """Write a model whose hidden layer arrives in consecutive pieces."""
+    file.attrs.update(format=FORMAT, format_version=VERSION, task=head.task)
+    _write(file, "input/offset", head.scaling.offset)
+    _write(file, "input/scale", head.scaling.scale)
+    _write(file, "output/weights", head.weights)
+    _write(file, "output/bias", head.bias)
+    file["output"].attrs.update(ridge=float(head.ridge), ridge_requested=float(head.ridge_requested))
+    if head.classes is not None:
+        _write(file, "output/classes", head.classes)
+    parts = (neurons for piece in pieces for neurons in piece.groups)
+    for index, (activation, size) in enumerate(shape):
+        group = file.create_group(f"hidden/{index}")
+        group.attrs["activation"] = activation
+        weights, digest = group.create_dataset("weights", (head.inputs, size), float), xxhash.xxh3_64()
+        bias: list[float] = []
+        while len(bias) < size:
+            neurons = next(parts)
+            weights[:, len(bias) : len(bias) + len(neurons)] = neurons.weights
+            digest.update(_column_major(neurons.weights))
+            bias.extend(neurons.bias)
+        weights.attrs["xxh3"] = digest.hexdigest()
+        _write(group, "bias", np.array(bias))
+    write_record(file, head.record)
+
+
+def write_record(file: h5py.File, record: dict[str, Any]) -> None:
+    # Datasets, because an attribute holds under 64 KB. Fixed in length, because HDF5 can hang on a damaged heap.
+    for name, content in record.items():
+        file.pop(f"run/{name}", None)
+        file[f"run/{name}"] = np.bytes_(json.dumps(content, indent=1))
+
+
+def read_model(path: str | Path) -> Model:
+    with open_file(path) as file:
+        head = _head(file)
+        parts = {field.name: getattr(head, field.name) for field in fields(head)}
+        return Model(**parts, hidden=Layer(tuple(_neurons(group) for group in _groups(file))))
+
+
+def read_head(path: str | Path) -> Head:
+    """The model without its hidden layer, which may be large."""
+    with open_file(path) as file:
+        return _head(file)
+
+
+def read_shape(path: str | Path) -> Shape:
+    with open_file(path) as file:
+        return [(_text(group.attrs["activation"]), len(group["bias"])) for group in _groups(file)]
+
+
+def read_hidden(path: str | Path, start: int, stop: int) -> np.ndarray:
+    """(d + 1, k): the weights of some neurons above their biases. Only `verify_hidden` checks them."""
+    with open_file(path) as file:
+        parts, first = [], 0
+        for group in _groups(file):
+            which = slice(max(start - first, 0), max(stop - first, 0))
+            parts.append(np.vstack([group["weights"][:, which], group["bias"][which]]))
+            first += len(group["bias"])
+        return np.hstack(parts)
+
+
+def verify_hidden(path: str | Path) -> None:
+    """Check the hidden layer's checksums, holding only a piece of it at a time."""
+    with open_file(path) as file:
+        for group in _groups(file):
+            _read(group["bias"])
+            weights, digest = group["weights"], xxhash.xxh3_64()
+            for start, stop in spans.pieces([(0, weights.shape[1])], max(1, 2**22 // weights.shape[0])):
+                digest.update(_column_major(weights[:, start:stop]))
+            _require_digest(weights, digest.hexdigest())
+
+
+def is_model(file: h5py.File) -> bool:
+    return _text(file.attrs.get("format", "")) == FORMAT
+
+
+def _head(file: h5py.File) -> Head:
+    if not is_model(file):
+        raise InputError(f"{file.filename} is not an elmmpi model: it lacks the attribute format = '{FORMAT}'.")
+    try:
+        if (version := int(file.attrs["format_version"])) > VERSION:
+            raise InputError(
+                f"{file.filename} has model format {version}, which is newer than the {VERSION} that this elmmpi "
+                "reads. Upgrade elmmpi."
+            )
+        task, ridges = _text(file.attrs["task"]), file["output"].attrs
+        head = Head(
+            task,
+            Scaling(_read(file["input/offset"]), _read(file["input/scale"])),
+            _read(file["output/weights"]),
+            _read(file["output/bias"]),
+            float(ridges["ridge"]),
+            float(ridges.get("ridge_requested", ridges["ridge"])),
+            _read(file["output/classes"]) if task == "classification" else None,
+            {name: json.loads(content[()]) for name, content in file.get("run", {}).items()},
+        )
+        _require_fitting(head, _groups(file))
+    except InputError:
+        raise
+    except (ValueError, TypeError, IndexError, AttributeError, MemoryError) as error:
+        raise InputError(f"{file.filename} is damaged: {error}.") from None
+    return head
+
+
+def _require_fitting(head: Head, groups: list[h5py.Group]) -> None:
+    if head.task not in ("classification", "regression"):
+        raise ValueError(f"its task '{head.task}' is unknown")
+    if unknown := {_text(group.attrs["activation"]) for group in groups} - ACTIVATIONS.keys():
+        raise ValueError(f"its activation '{unknown.pop()}' is unknown")
+    found = [head.scaling.scale.shape, head.weights.shape, head.bias.shape]
+    wanted = [head.scaling.offset.shape, (sum(len(group["bias"]) for group in groups), head.outputs), (head.outputs,)]
+    found += [group["weights"].shape for group in groups]
+    wanted += [(head.inputs, len(group["bias"])) for group in groups]
+    if found != wanted or (head.classes is not None and head.classes.shape != (head.outputs,)):
+        raise ValueError("the shapes of its arrays do not fit together")
+
+
+def _groups(file: h5py.File) -> list[h5py.Group]:
+    return [file[f"hidden/{index}"] for index in range(len(file["hidden"]))]
+
+
+def _neurons(group: h5py.Group) -> Neurons:
+    return Neurons(_text(group.attrs["activation"]), _read(group["weights"]), _read(group["bias"]))
+
+
+def _write(parent: h5py.Group, name: str, values: np.ndarray) -> None:
+    stored = values.astype(object).astype(h5py.string_dtype()) if values.dtype.kind == "U" else values
+    parent.create_dataset(name, data=stored).attrs["xxh3"] = _digest(values)
+
+
+def _read(dataset: h5py.Dataset) -> np.ndarray:
+    is_text = h5py.check_string_dtype(dataset.dtype)
+    values = dataset.asstr("utf-8")[...].astype(str) if is_text else np.asfortranarray(dataset[...])
+    _require_digest(dataset, _digest(values))
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise InputError(f"{dataset.file.filename} is damaged: {dataset.name} holds NaN or infinity.")
+    values.flags.writeable = False
+    return values
+
+
+def _require_digest(dataset: h5py.Dataset, digest: str) -> None:
+    if _text(dataset.attrs.get("xxh3", digest)) != digest:
+        raise InputError(f"{dataset.file.filename} is damaged: {dataset.name} does not match its checksum.")
+
+
+def _digest(values: np.ndarray) -> str:
+    is_text = values.dtype.kind == "U"
+    return xxhash.xxh3_64_hexdigest("\0".join(values.tolist()).encode() if is_text else _column_major(values))
+
+
+def _column_major(values: np.ndarray) -> memoryview:
+    return values.ravel(order="F").view(np.uint8).data
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
