@@ -1,0 +1,103 @@
+"""The form for more neurons than rows (eq 5): K = HHᵀ is n × n, ranks own blocks of rows, and neurons stream past."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmmpi.data.encoding import Chunk
+from elmmpi.network.layer import Layer
+from elmmpi.parallel.spans import Span
+from elmmpi.solver import kernels
+from elmmpi.solver.products import PanelProducts
+from elmmpi.solver.ridge import Solution
+from elmmpi.solver.sums import Fit, Sums
+from elmmpi.solver.system import System
+
+_MOST_REFINEMENTS = 2
+
+
+@dataclass(frozen=True)
+class OwnRows:
+    """This rank's block of the rows."""
+
+    span: Span
+    chunk: Chunk
+
+
+class NeuronAdder:
+    """Adds pieces of the hidden layer to the tiles that are not `known`. Collective.
+
+    K holds neither the rows' weights nor the centring, so its tiles stay right when other rows join.
+    """
+
+    def __init__(self, sums: Sums, known: np.ndarray, rows: OwnRows) -> None:
+        self._sums = sums
+        self._z: np.ndarray = rows.chunk.z.astype(sums.dtype, copy=False)
+        self._products = PanelProducts(sums.gram, sums.owners, known, sums.depth, sums.dtype)
+
+    def add(self, span: Span, neurons: Layer) -> None:
+        sums, panel = self._sums, self._products.panel(len(neurons))
+        shift: np.ndarray = sums.margins.shift[slice(*span)].astype(sums.dtype)
+        neurons.astype(sums.dtype).outputs(self._z, panel.T, sums.engine, shift)
+        self._products.add(panel, 1.0)
+
+
+class Dual:
+    """From whole sums to the linear system, and from its solution to the network's weights. Collective.
+
+    With q = √w and H̃ = diag(q)·(H − mean), it solves (H̃H̃ᵀ + λI)β = diag(q)·(Y − mean), and W = H̃ᵀβ.
+    Without an intercept nothing is centred, and the sums must have been made with a shift of 0.
+    """
+
+    def __init__(self, sums: Sums, intercept: bool, diagonal: np.ndarray, rows: OwnRows) -> None:
+        self._sums, self._intercept, self._rows = sums, intercept, rows
+        gathered = np.zeros((len(diagonal), 1 + sums.encoding.outputs))
+        gathered[slice(*rows.span)] = np.column_stack([rows.chunk.weight, sums.encoding.targets(rows.chunk.y)])
+        weight, y = np.split(sums.team.sum(gathered), [1], axis=1)
+        self._weight, self._q = float(weight.sum()), np.sqrt(weight)
+        self._share = share = weight[:, 0] / self._weight
+        y_excess = share @ y
+        self._y_mean, centred = sums.encoding.target_shift + y_excess, self._q * (y - y_excess)
+        self._y_spread = np.einsum("ij,ij->j", centred, centred)
+
+        # Centring makes K into K − 1aᵀ − a1ᵀ + (share·a)11ᵀ, with a = K·share. That has q in its null space, where
+        # the right-hand side has nothing; so `lift` may fill it, and a small ridge need not hold it up alone.
+        a, ones = sums.gram.times(share), np.ones(len(diagonal))
+        trace = max(self._weight * float(share @ (diagonal - a)), 0.0)
+        lift = trace / self._weight / len(diagonal)
+        u, v = np.column_stack([ones, a]), np.column_stack([share @ a + lift - a, -ones])
+        rhs = centred if intercept else centred + self._q * self._y_mean
+        spread = trace / len(sums.margins.shift)
+        self.system = System(u, v * intercept, self._q[:, 0], rhs, diagonal, spread)
+
+    def fit(self, solution: Solution) -> Fit:
+        """One pass over the neurons gives W and the fitted values. Their residual shows what K's rounding has cost."""
+        rhs, beta = self.system.rhs, solution.weights
+        weights, fitted = self._expand(beta)
+        for _ in range(_MOST_REFINEMENTS):
+            residual = rhs - self._weighted(fitted) - solution.ridge * beta
+            if self._sums.team.broadcast((abs(residual).max(axis=0) <= 1e-10 * abs(rhs).max(axis=0)).all()):
+                break
+            step = solution.resolve(residual)
+            more_weights, more_fitted = self._expand(step)
+            beta, weights, fitted = beta + step, weights + more_weights, fitted + more_fitted
+        bias = self._y_mean - self._sums.margins.shift @ weights - self._share @ fitted
+        errors = np.square(rhs - self._weighted(fitted)).sum(axis=0)
+        return Fit(weights, bias if self._intercept else np.zeros_like(bias), errors, self._y_spread, self._weight)
+
+    def _weighted(self, fitted: np.ndarray) -> np.ndarray:
+        return self._q * (fitted - self._share @ fitted if self._intercept else fitted)
+
+    def _expand(self, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """W = H̃ᵀβ, and (H − shift)·W."""
+        sums, own, shift = self._sums, slice(*self._rows.span), self._sums.margins.shift
+        alpha = self._q * beta
+        if self._intercept:
+            alpha -= np.outer(self._share, alpha.sum(axis=0))
+        weights, fitted = np.empty((len(shift), beta.shape[1])), np.zeros(beta.shape)
+        buffer = np.empty((len(self._rows.chunk), sums.depth), order="F")
+        for (start, stop), neurons in sums.hidden.pieces([(0, len(shift))], sums.depth):
+            h = neurons.outputs(self._rows.chunk.z, buffer[:, : stop - start], sums.engine, shift[start:stop])
+            kernels.multiply(h.T, alpha[own], weights[start:stop])
+            kernels.multiply(h, sums.team.sum(weights[start:stop]), fitted[own], keep=1.0)
+        return weights, sums.team.sum(fitted)

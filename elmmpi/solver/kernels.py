@@ -1,0 +1,95 @@
+"""The dense kernels. All work in place, on views too, and release the GIL.
+
+`scipy.linalg.blas` does neither: it holds the GIL, which stalls the reading thread, and silently copies a view.
+So the same routines are called through the pointers that SciPy exports for Cython.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cython_blas, cython_lapack
+
+# BLAS solves triangles more slowly than it multiplies, so wider ones are halved until most of the work is products.
+_NARROW = 128
+
+
+def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, scale: float = 1.0, keep: float = 0.0) -> None:
+    """out ← scale·a·b + keep·out"""
+    assert (a.shape[1], a.shape[0], b.shape[1]) == (b.shape[0], *out.shape)
+    if not _by_columns(out):
+        a, b, out = b.T, a.T, out.T
+    (a_flag, *a_data), (b_flag, *b_data) = _operand(a, out), _operand(b, out)
+    _call(
+        "gemm", out, a_flag, b_flag, *out.shape, a.shape[1], float(scale), *a_data, *b_data, float(keep), *_matrix(out)
+    )
+
+
+def add_product(a: np.ndarray, b: np.ndarray, out: np.ndarray, scale: float = 1.0, keep: float = 1.0) -> None:
+    """out ← scale·aᵀb + keep·out. If a is b, only the upper triangle is computed."""
+    if a is b:
+        flag, *data = _operand(a.T, out)
+        _call("syrk", out, b"U", flag, len(out), len(a), float(scale), *data, float(keep), *_matrix(out))
+    else:
+        multiply(a.T, b, out, scale, keep)
+
+
+def solve_triangle(factor: np.ndarray, b: np.ndarray, transposed: bool) -> None:
+    """b ← R⁻ᵀb or R⁻¹b, for R the upper triangle of `factor`."""
+    if transposed and min(b.shape) > _NARROW:
+        half = len(b) // 2
+        solve_triangle(factor[:half, :half], b[:half], transposed)
+        add_product(factor[:half, half:], b[:half], b[half:], -1.0)
+        solve_triangle(factor[half:, half:], b[half:], transposed)
+    else:
+        _call("trsm", b, b"L", b"U", b"T" if transposed else b"N", b"N", *b.shape, 1.0, *_matrix(factor), *_matrix(b))
+
+
+def cholesky(a: np.ndarray) -> bool:
+    """Overwrite the upper triangle with R, where a = RᵀR. False if a is not positive definite."""
+    status = ctypes.c_int()
+    _call("potrf", a, b"U", len(a), *_matrix(a), status)
+    return status.value == 0
+
+
+def _by_columns(a: np.ndarray) -> bool:
+    return a.strides[0] == a.itemsize or len(a) <= 1
+
+
+def _matrix(a: np.ndarray) -> tuple[np.ndarray, int]:
+    """A column-major matrix and its leading dimension."""
+    assert _by_columns(a) and a.dtype.isnative
+    return a, max(a.strides[1] // a.itemsize if a.shape[1] > 1 else 0, len(a), 1)
+
+
+def _operand(a: np.ndarray, out: np.ndarray) -> tuple[bytes, np.ndarray, int]:
+    assert a.dtype == out.dtype
+    if _by_columns(a):
+        return b"N", *_matrix(a)
+    return b"T", *_matrix(a.T if _by_columns(a.T) else np.asfortranarray(a.T))
+
+
+def _call(name: str, result: np.ndarray, *arguments: Any) -> None:
+    prefix, real = {"float64": ("d", ctypes.c_double), "float32": ("s", ctypes.c_float)}[result.dtype.name]
+
+    def pointer(argument: Any) -> Any:
+        if isinstance(argument, np.ndarray):
+            return ctypes.c_void_p(argument.ctypes.data)
+        if isinstance(argument, int | float):
+            argument = real(argument) if isinstance(argument, float) else ctypes.c_int(argument)
+        return argument if isinstance(argument, bytes) else ctypes.byref(argument)
+
+    if result.size:
+        _routine(prefix + name)(*map(pointer, arguments))
+
+
+@cache
+def _routine(name: str) -> Callable[..., None]:
+    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
+    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return ctypes.CFUNCTYPE(None)(address(capsule, label(capsule)))

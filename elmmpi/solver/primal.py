@@ -1,0 +1,73 @@
+"""The usual form (eq 4): G = HᵀH is m × m, ranks own blocks of neurons, and rows stream past."""
+
+import numpy as np
+
+from elmmpi.data.encoding import Chunk
+from elmmpi.solver import kernels
+from elmmpi.solver.products import PanelProducts, pool_shards
+from elmmpi.solver.ridge import Solution
+from elmmpi.solver.sums import Fit, Margins, Sums
+from elmmpi.solver.system import System
+
+
+class RowAdder:
+    """Adds chunks of rows to the tiles that are not `known`, or with sign −1 takes them out. Collective."""
+
+    def __init__(self, sums: Sums, known: np.ndarray, sign: float) -> None:
+        self._sums, self._sign = sums, sign
+        self._products = PanelProducts(sums.gram, sums.owners, known, sums.depth, sums.dtype)
+        self._own = slice(*sums.hidden.span)
+        self._layer = sums.hidden.own.astype(sums.dtype)
+        self._added = Margins.empty(sums.margins.shift, sums.encoding.outputs)
+        self._shift: np.ndarray = sums.margins.shift[self._own].astype(sums.dtype)
+
+    def add(self, chunk: Chunk) -> None:
+        sums, root_weight = self._sums, np.sqrt(chunk.weight)
+        panel = self._products.panel(len(chunk))
+        row_scale = None if (root_weight == 1).all() else root_weight.astype(sums.dtype)
+        self._layer.outputs(chunk.z.astype(sums.dtype, copy=False), panel, sums.engine, self._shift, row_scale)
+        self._products.add(panel, self._sign)
+
+        side = np.column_stack([np.ones(len(chunk)), sums.encoding.targets(chunk.y)]) * root_weight[:, None]
+        cross = np.empty((panel.shape[1], side.shape[1]), sums.dtype, order="F")
+        kernels.multiply(panel.T, side.astype(sums.dtype, copy=False), cross)
+        self._added.cross[self._own] += cross
+        if sums.gram.team.is_root:
+            with np.errstate(over="ignore"):  # the sums are checked for overflow
+                self._added.totals[:] += [np.einsum("i,ij", root_weight, side), np.einsum("ij,ij->j", side, side)]
+
+    def flush(self) -> None:
+        """Make the sums whole: the margins on every rank, and the tiles on the first shard's ranks."""
+        sums, added = self._sums, self._added
+        pool_shards(sums.team, sums.gram)
+        cross = sums.margins.cross + self._sign * sums.team.sum(added.cross)
+        sums.margins = Margins(added.shift, cross, sums.margins.totals + self._sign * sums.team.sum(added.totals))
+        self._added = Margins.empty(added.shift, sums.encoding.outputs)
+
+
+class Primal:
+    """From whole sums to the linear system, and from its solution to the network's weights."""
+
+    def __init__(self, sums: Sums, intercept: bool, diagonal: np.ndarray) -> None:
+        margins, self._intercept = sums.margins, intercept
+        self._weight = weight = float(margins.totals[0, 0])
+        h_excess, y_excess = margins.cross[:, 0] / weight, margins.totals[0, 1:] / weight
+        self._h_mean, self._y_mean = margins.shift + h_excess, sums.encoding.target_shift + y_excess
+        self._y_spread = np.maximum(margins.totals[1, 1:] - weight * y_excess**2, 0)
+
+        # Centre G and T. Without an intercept, put the true means back in.
+        u, v = [h_excess], [-weight * h_excess]
+        rhs = margins.cross[:, 1:] - weight * np.outer(h_excess, y_excess)
+        if not intercept:
+            u, v = [*u, self._h_mean], [*v, weight * self._h_mean]
+            rhs += weight * np.outer(self._h_mean, self._y_mean)
+        spread = max(float(np.mean(diagonal - weight * h_excess**2)), 0.0)
+        self.system = System(np.column_stack(u), np.column_stack(v), None, rhs, diagonal, spread)
+
+    def fit(self, solution: Solution) -> Fit:
+        """The training error follows from the sums: ‖Y − HW‖² = YᵀY − WᵀT − Wᵀ(T − GW)."""
+        weights = solution.weights
+        bias = self._y_mean - self._h_mean @ weights if self._intercept else np.zeros_like(self._y_mean)
+        squares = self._y_spread + (0 if self._intercept else self._weight * self._y_mean**2)
+        errors = squares - np.einsum("ij,ij->j", weights, self.system.rhs + solution.pull)
+        return Fit(weights, bias, np.maximum(errors, 0), self._y_spread, self._weight)

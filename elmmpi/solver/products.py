@@ -1,0 +1,107 @@
+"""Adding PᵀP to a tiled matrix, for a panel P of which each rank holds its own block of columns."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import cycle
+
+import numpy as np
+
+from elmmpi.parallel.layout import panel_slots
+from elmmpi.parallel.team import Request, Tag, Team
+from elmmpi.parallel.tiling import Tile
+from elmmpi.solver import kernels
+from elmmpi.solver.tiled import TiledMatrix
+
+
+class PanelProducts:
+    """Other ranks' columns pass in turn through a few slots, so no rank ever holds a whole panel.
+
+    All buffers are made once. `panel` and `add` alternate, on all ranks of the matrix's team.
+    """
+
+    def __init__(self, gram: TiledMatrix, owners: np.ndarray, known: np.ndarray, depth: int, dtype: type) -> None:
+        """`owners` and `known` are as for `gram_owners`, and `depth` is the most rows that a panel has."""
+        self._gram, self._team, self._tiling = gram, gram.team, gram.tiling
+        block = self._team.rank - self._team.root
+        self._start, stop = self._tiling.block(block)
+        self._width = stop - self._start
+        own = self._tiling.tiles_in((self._start, stop))
+
+        needs = np.where(known, -1, owners)
+        self._sends = [(t, int(b)) for t in own for b in np.union1d(needs[t], needs[:, t]) if b not in (-1, block)]
+        self._local: list[Tile] = []
+        self._foreign: dict[int, list[Tile]] = {}
+        for tile in (tile for tile in gram.tiles if not known[tile]):
+            others = [index for index in tile if index not in own]
+            (self._foreign.setdefault(others[0], []) if others else self._local).append(tile)
+        # Each rank starts with its neighbour in the ring, so that they do not all ask the same one first.
+        self._order = sorted(self._foreign, key=lambda t: (t - own.stop) % self._tiling.count)
+
+        widest = int(np.diff(self._tiling.edges).max())
+        slots = min(len(self._order), panel_slots(depth * widest * np.dtype(dtype).itemsize))
+        self._slots: np.ndarray = np.empty((slots, depth * widest), dtype)
+        # With two panels, a rank can start the next chunk while a slower one still fetches the last.
+        panels: np.ndarray = np.empty((2 if self._sends else 1, depth * self._width), dtype)
+        self._panels = cycle([(panel, list[Request]()) for panel in panels])
+        self._sending: list[Request] = []
+        self._scratch: np.ndarray | None = None if dtype == np.float64 else np.zeros(widest * widest, dtype)
+
+    def panel(self, depth: int) -> np.ndarray:
+        """Room for this rank's (depth, block) part of the next panel."""
+        buffer, self._sending = next(self._panels)
+        self._team.wait(*self._sending)
+        return _shaped(buffer, depth, self._width)
+
+    def add(self, panel: np.ndarray, sign: float) -> None:
+        team = self._team
+        columns = {t: panel[:, self._tiling.of(t, self._start)] for t in self._tiling.tiles_in(self._block)}
+        self._sending[:] = [team.send(columns[tile], team.root + block, Tag.PANEL) for tile, block in self._sends]
+        asked = self._ask(len(panel))
+        coming = deque(next(asked) for _ in self._slots)
+        self._update(self._local, columns, sign)
+        while coming:
+            tile, values, request = coming.popleft()
+            team.wait(request)
+            self._update(self._foreign[tile], columns | {tile: values}, sign)
+            coming.extend(filter(None, [next(asked, None)]))
+
+    @property
+    def _block(self) -> tuple[int, int]:
+        return self._start, self._start + self._width
+
+    def _ask(self, depth: int) -> Iterator[tuple[int, np.ndarray, Request]]:
+        for tile, slot in zip(self._order, cycle(self._slots)):
+            values = _shaped(slot, depth, self._tiling.width(tile))
+            yield tile, values, self._team.receive(values, self._team.root + self._tiling.block_of(tile), Tag.PANEL)
+
+    def _update(self, tiles: list[Tile], columns: dict[int, np.ndarray], sign: float) -> None:
+        for i, j in tiles:
+            self._team.poll()
+            sums = self._gram.tiles[i, j]
+            if self._scratch is None:
+                kernels.add_product(columns[i], columns[j], sums, sign)
+            else:
+                product = _shaped(self._scratch, *sums.shape)
+                kernels.add_product(columns[i], columns[j], product, sign, keep=0.0)
+                sums += product
+
+
+def pool_shards(team: Team, gram: TiledMatrix) -> None:
+    """Add the sums of all row shards into those of the first, and set the others to zero. Collective."""
+    blocks = gram.team.size
+    shard, step = team.rank // blocks, 1
+    while step * blocks < team.size and shard % step == 0:
+        giving = shard % (2 * step) == step
+        partner = team.rank + (-step if giving else step) * blocks
+        for tile, sums in gram.tiles.items() if partner < team.size else ():
+            if giving:
+                team.wait(team.send(sums, partner, Tag.TILE))
+                sums[:] = 0
+            else:
+                team.wait(team.receive(theirs := gram.blank(tile), partner, Tag.TILE))
+                sums += theirs
+        step *= 2
+
+
+def _shaped(buffer: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    return buffer[: rows * columns].reshape((rows, columns), order="F")

@@ -1,0 +1,61 @@
+"""Solving at the ridge that was asked for, at ridge 0, or at the smallest one that the factorisation bears."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmmpi.solver import cholesky
+from elmmpi.solver.schur import Subnetwork
+from elmmpi.solver.system import System
+from elmmpi.solver.tiled import TiledMatrix
+
+_MOST_ROUNDS = 100
+
+
+@dataclass(frozen=True)
+class Solution:
+    weights: np.ndarray
+    pull: np.ndarray
+    """rhs − M·weights, which is ridge·weights at the optimum."""
+    ridge: float
+    damping: float
+    """The factor is that of M + damping·I. It differs from the ridge where that is 0."""
+    factor: TiledMatrix
+
+    def resolve(self, rhs: np.ndarray) -> np.ndarray:
+        """The same factor on another right-hand side. Collective."""
+        return cholesky.solve(self.factor, range(self.factor.tiling.count), rhs)
+
+
+def solve_at(ridge: float, system: System, solve_tree: Callable[[float], Subnetwork]) -> Solution:
+    """Collective. `solve_tree` takes the damping, and raises Breakdown if that is too small."""
+    # A power of two, so that a grown network comes to the same value and can keep its factor.
+    damping = ridge or 2.0 ** np.floor(np.log2(1e-8 * system.spread or 1.0))
+    while True:
+        try:
+            whole = solve_tree(float(damping))
+            break
+        except cholesky.Breakdown:
+            floor = max(10 * system.noise().max(), 1e-300)
+            damping = max(10 * damping, 10.0 ** np.ceil(np.log10(floor)))
+    solution = Solution(whole.weights, damping * whole.weights, ridge and float(damping), float(damping), whole.factor)
+    return solution if ridge else _without_ridge(solution, system)
+
+
+def _without_ridge(damped: Solution, system: System) -> Solution:
+    """The Moore-Penrose solution, by W ← W + (M + εI)⁻¹(rhs − MW), which is W ← (M + εI)⁻¹(rhs + εW).
+
+    Starting from zero, W never gains a part that M cannot see, so it ends as the smallest of the least-squares fits.
+    """
+    weights, last = damped.weights, np.inf
+    for _ in range(_MOST_ROUNDS - 1):
+        step = damped.resolve(system.rhs + damped.damping * weights) - weights
+        weights = weights + step
+        sizes = np.linalg.norm(weights, axis=0)
+        change = damped.factor.team.broadcast(np.max(np.linalg.norm(step, axis=0) / np.where(sizes, sizes, 1)))
+        # A tiny step that no longer shrinks is rounding, and more of them would only drive twin neurons apart.
+        if change <= 1e-12 or 0.9 * last < change <= 1e-7:
+            break
+        last = change
+    return Solution(weights, damped.damping * step, 0.0, damped.damping, damped.factor)

@@ -1,0 +1,90 @@
+"""What streaming builds up, and what it needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmmpi.data.encoding import Encoding
+from elmmpi.network.layer import Engine, Layer
+from elmmpi.parallel import spans
+from elmmpi.parallel.spans import Span, Spans
+from elmmpi.parallel.team import Team
+from elmmpi.solver.tiled import TiledMatrix
+
+
+@dataclass(frozen=True)
+class Margins:
+    """The sums besides the Gram matrix, for H and Y less their shifts and with each row's weight w.
+
+    Like the matrix they hold no ridge and are not centred, so rows can be added and subtracted. The dual form uses
+    only the shift.
+    """
+
+    shift: np.ndarray
+    """(m,): about the mean of each neuron. Taking it off first leaves little for the centring to cancel."""
+    cross: np.ndarray
+    """(m, 1 + c): Σ w·hᵀ[1, y]"""
+    totals: np.ndarray
+    """(2, 1 + c): Σ w·[1, y], and Σ w·[1, y]²"""
+
+    @classmethod
+    def empty(cls, shift: np.ndarray, outputs: int) -> "Margins":
+        return cls(shift, np.zeros((len(shift), 1 + outputs), order="F"), np.zeros((2, 1 + outputs)))
+
+
+@dataclass(frozen=True)
+class SharedLayer:
+    """A hidden layer of which each rank holds one block."""
+
+    team: Team
+    edges: tuple[int, ...]
+    """Rank k of the team holds the neurons from edges[k] to edges[k + 1], if there are that many blocks."""
+    span: Span
+    own: Layer
+
+    def pieces(self, wanted: Spans, longest: int) -> Iterator[tuple[Span, Layer]]:
+        """These neurons in order, a few at a time, on all ranks. Collective."""
+        origin = self.span[0]
+        for rank, block in enumerate(zip(self.edges, self.edges[1:], strict=False), self.team.root):
+            for start, stop in spans.pieces(spans.within(wanted, *block), longest):
+                yield (start, stop), self.team.broadcast(self.own.part(start - origin, stop - origin), rank)
+
+
+@dataclass
+class Sums:
+    """One rank's part of the work of a run."""
+
+    team: Team
+    gram: TiledMatrix
+    """G or K. Its team is the ranks that stream the same rows."""
+    owners: np.ndarray
+    margins: Margins
+    hidden: SharedLayer
+    encoding: Encoding
+    engine: Engine
+    depth: int
+    """The most rows or neurons that are streamed at once."""
+    dtype: type
+    """Of the products. The sums are always float64."""
+
+    def diagonal(self) -> np.ndarray:
+        """Of whole sums, on all ranks. Collective."""
+        return self.team.share(self.gram.diagonal(), self.team.root)
+
+    def sizes(self) -> tuple[float, ...]:
+        """How large whole sums are: the trace of G, the total weight, and each target's squares. Collective."""
+        squares = self.margins.totals[1, : None if self.encoding.classes is None else 1]
+        return float(self.diagonal().sum()), *squares.tolist()
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Output weights, and how well they fit the training rows."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    errors: np.ndarray
+    spread: np.ndarray
+    """(c,) each: weighted sums of squares, of the errors and of the targets' deviations from their mean."""
+    weight: float

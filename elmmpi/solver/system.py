@@ -1,0 +1,46 @@
+"""The linear system that both forms of the problem come to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmmpi.settings.errors import InputError
+from elmmpi.solver import kernels
+
+
+@dataclass(frozen=True)
+class System:
+    """(M + λI)·W = rhs, where M = D·(sums + U·Vᵀ)·D. All ranks hold all of these arrays.
+
+    The sums stay as they were streamed. Centring, weights and the ridge are put on each tile as the solve takes it.
+    """
+
+    u: np.ndarray
+    v: np.ndarray
+    """(size, r) each."""
+    d: np.ndarray | None
+    """(size,), or None for the identity."""
+    rhs: np.ndarray
+    """(size, c)"""
+    diagonal: np.ndarray
+    """(size,): of the sums."""
+    spread: float
+    """The mean diagonal of the centred G, against which a ridge is large or small."""
+
+    def __post_init__(self) -> None:
+        if not all(np.isfinite(values).all() for values in (self.u, self.v, self.rhs, self.diagonal)):
+            raise InputError("The sums have overflowed. Scale the inputs (data.scale), the targets or the weights.")
+
+    def prepare(self, rows: slice, columns: slice, tile: np.ndarray, damping: float) -> None:
+        """Turn a tile of the sums into that of M + damping·I."""
+        kernels.multiply(self.u[rows], self.v[columns].T, tile, keep=1.0)
+        if self.d is not None:
+            tile *= self.d[rows, None]
+            tile *= self.d[columns]
+        if rows == columns:
+            tile[np.diag_indices(len(tile))] += damping
+
+    def noise(self) -> np.ndarray:
+        """(size,): a squared pivot below this is made of rounding errors."""
+        size = self.diagonal + abs(self.u * self.v).sum(axis=1)
+        return 16 * np.finfo(float).eps * size * (1 if self.d is None else self.d**2)
