@@ -1,0 +1,90 @@
+"""Running a command: one message and an exit status for every ending that is not a bug.
+
+Nothing heavy is imported until the signals are caught, because a scheduler's signal may come at any moment.
+"""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from elmmpi.parallel import signals
+from elmmpi.parallel.launcher import launched_rank
+from elmmpi.settings.errors import ElmError, Stopped
+
+if TYPE_CHECKING:
+    from elmmpi.parallel.team import Team
+    from elmmpi.workflows.engine import Result
+
+
+def run_together(work: Callable[["Team"], str]) -> int:
+    """Run on all ranks that the launcher started. The root prints the text that `work` returns."""
+    signals.listen()
+    from elmmpi.parallel.world import open_team
+
+    team = None
+    try:
+        with _logging_to_stderr(), open_team() as team:
+            text = work(team)
+            if team.is_root:
+                _print_result(text)
+    except ElmError as error:
+        speaks = team.is_root if team else launched_rank() == 0
+        if not (team or speaks):
+            wait_for_the_speaker()
+        return _report(error) if speaks else error.exit_status
+    finally:
+        signals.ignore()
+    return 0
+
+
+def run_alone(work: Callable[[], str]) -> int:
+    """Run without MPI."""
+    try:
+        with _logging_to_stderr():
+            _print_result(work())
+    except ElmError as error:
+        return _report(error)
+    return 0
+
+
+def summary(result: "Result") -> str:
+    from elmmpi.workflows.info import describe_results, render
+
+    last = f"{result.path}, {result.head.neurons:,} neurons" + ", is already done; nothing to do" * (not result.changed)
+    return render([*describe_results(result.head), ("Model", last)])
+
+
+def wait_for_the_speaker() -> None:
+    """Without MPI there is no barrier, and a launcher kills all ranks as soon as one fails."""
+    time.sleep(2)
+
+
+def _report(error: ElmError) -> int:
+    print(error if isinstance(error, Stopped) else f"elmmpi: error: {error}", file=sys.stderr, flush=True)
+    return error.exit_status
+
+
+def _print_result(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # as behind `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")  # a batch job's locale may know nothing but ASCII
+    logger, handler = logging.getLogger("elmmpi"), logging.StreamHandler()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,35 @@
+"""Write a model's predictions and scores for files of any size. Under mpirun, the ranks share the rows.
+
+Example:
+    python -m elmmpi.predict model.h5 mnist.h5 --x test/X --out predictions.csv
+"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from elmmpi.cli.arguments import Parser, data_from
+from elmmpi.cli.running import run_together
+
+if TYPE_CHECKING:
+    from elmmpi.parallel.team import Team
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser("predict", __doc__)
+    parser.add_model_and_data(labelled=False)
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .h5, .csv or .tsv")
+    arguments = parser.parse_intermixed_args(argv)
+
+    def work(team: "Team") -> str:
+        from elmmpi.workflows.predict import predict
+
+        rows = predict(team, arguments.model, data_from(arguments), arguments.out)
+        return f"Wrote the predictions for {rows:,} rows to {arguments.out}."
+
+    return run_together(work)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

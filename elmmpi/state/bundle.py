@@ -1,0 +1,157 @@
+"""A folder that all ranks write once: matrices as rectangles, and one record about them.
+
+A rectangle knows its place in its matrix but not the layout that made it, so any number of ranks can read it back.
+"""
+
+import io
+import json
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from elmmpi.parallel.team import Team
+from elmmpi.settings.errors import InputError
+from elmmpi.state.atomic import sync, writing
+
+Rectangle = tuple[slice, slice, np.ndarray]
+_RECORD = "record.npz"
+
+
+@dataclass(frozen=True)
+class BundleName:
+    folder: str
+    checksum: str
+    """Of the record, which holds the checksums of the rectangles."""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    index: dict[str, np.ndarray]
+    """For each matrix, one row a rectangle: top, bottom, left, right, rank, offset in the file, checksum."""
+
+    def add_to(self, out: np.ndarray, matrix: str, top: int, left: int) -> None:
+        """Add to `out` the part of a matrix that starts at (top, left). What lies outside the matrix counts as 0."""
+        index = self.index[matrix]
+        corner = np.array([top, left])
+        starts, stops = np.maximum(index[:, [0, 2]], corner), np.minimum(index[:, [1, 3]], corner + out.shape)
+        for found in np.flatnonzero((starts < stops).all(axis=1)):
+            there = tuple(map(slice, starts[found] - index[found, [0, 2]], stops[found] - index[found, [0, 2]]))
+            out[tuple(map(slice, starts[found] - corner, stops[found] - corner))] += self._read(index[found])[there]
+
+    def read(self, matrix: str, rows: slice, columns: slice) -> np.ndarray:
+        # Not +0, since +0 + −0 would lose the sign.
+        out = np.full((rows.stop - rows.start, columns.stop - columns.start), -0.0, order="F")
+        self.add_to(out, matrix, rows.start, columns.start)
+        return out
+
+    @property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.path.iterdir())
+
+    def _read(self, entry: np.ndarray) -> np.ndarray:
+        top, bottom, left, right, rank, offset, checksum = entry.tolist()
+        path, values = self.path / f"rank-{rank}.bin", np.empty((right - left, bottom - top), "<f8")
+        try:
+            with path.open("rb") as file:
+                file.seek(offset)
+                if file.readinto(values.data) < values.nbytes:
+                    raise damaged(path, "is truncated")
+        except OSError as error:
+            raise damaged(path, f"cannot be read ({error.strerror})") from None
+        if _checksum(values) != checksum:
+            raise damaged(path, "does not match its checksum")
+        return values.T
+
+
+def write_bundle(
+    team: Team, state: Path, kind: str, matrices: Mapping[str, Iterable[Rectangle]], record: Any
+) -> BundleName:
+    """Each rank gives its rectangles, and the root a record made of JSON's types and arrays. Collective."""
+    path = team.on_root(lambda: _new_folder(state, kind))
+    entries: list[tuple[str, list[int]]] = []
+    own = path / f"rank-{team.rank}.bin"
+    with team.together(), writing(own):
+        if matrices:
+            with own.open("wb") as file:
+                for matrix, rectangles in matrices.items():
+                    for rows, columns, values in rectangles:
+                        stored = np.ascontiguousarray(values.T, "<f8")
+                        place = [rows.start, rows.stop, columns.start, columns.stop, team.rank, file.tell()]
+                        entries.append((matrix, [*place, _checksum(stored)]))
+                        file.write(stored.data)
+            sync(own)
+    entries = team.collect(entries)
+    index = {name: np.array([row for matrix, row in entries if matrix == name]).reshape(-1, 7) for name in matrices}
+    return team.on_root(lambda: _write_record(path, {"index": index, "record": record}))
+
+
+def open_bundle(state: Path, name: BundleName) -> tuple[Bundle, Any]:
+    """A bundle and its record. Not collective."""
+    path = state / name.folder / _RECORD
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise damaged(path, f"cannot be read ({error.strerror})") from None
+    if xxhash.xxh3_64_hexdigest(raw) != name.checksum:
+        raise damaged(path, "does not match its checksum")
+    with np.load(io.BytesIO(raw), allow_pickle=False) as arrays:
+        content = json.loads(
+            arrays["json"].tobytes(), object_hook=lambda o: arrays[o["$array"]] if "$array" in o else o
+        )
+    bundle = Bundle(path.parent, content["index"])
+    for index in bundle.index.values():
+        _require_lengths(bundle.path, index)
+    return bundle, content["record"]
+
+
+class Damaged(InputError):
+    pass
+
+
+def damaged(path: Path, problem: str) -> Damaged:
+    return Damaged(
+        f"The state is damaged: {path} {problem}. Restore it from a copy, or add --restart: that drops an "
+        "unfinished run's checkpoint, and with train it starts afresh."
+    )
+
+
+def _require_lengths(folder: Path, index: np.ndarray) -> None:
+    ends = index[:, 5] + 8 * (index[:, 1] - index[:, 0]) * (index[:, 3] - index[:, 2])
+    for rank, end in dict(zip(index[:, 4].tolist(), ends.tolist(), strict=True)).items():
+        path = folder / f"rank-{rank}.bin"
+        if not path.is_file() or path.stat().st_size < end:
+            raise damaged(path, "is truncated" if path.is_file() else "is missing")
+
+
+def _new_folder(state: Path, kind: str) -> Path:
+    path = state / f"{kind}-{secrets.token_hex(6)}"
+    with writing(path):
+        path.mkdir(parents=True)
+    return path
+
+
+def _write_record(path: Path, content: Any) -> BundleName:
+    arrays: dict[str, Any] = {}
+
+    def put_aside(array: np.ndarray) -> dict[str, str]:
+        arrays[key := str(len(arrays))] = array
+        return {"$array": key}
+
+    text = json.dumps(content, default=put_aside)
+    packed = io.BytesIO()
+    np.savez(packed, json=np.frombuffer(text.encode(), np.uint8), **arrays)
+    with writing(path / _RECORD):
+        (path / _RECORD).write_bytes(packed.getbuffer())
+        sync(path / _RECORD)
+        sync(path)
+    return BundleName(path.name, xxhash.xxh3_64_hexdigest(packed.getbuffer()))
+
+
+def _checksum(values: np.ndarray) -> int:
+    return xxhash.xxh3_64_intdigest(values.data) >> 1  # to fit an int64

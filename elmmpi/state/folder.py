@@ -1,0 +1,114 @@
+"""The state folder. Bundles never change, and replacing the manifest is the one step that commits anything."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from elmmpi.settings.errors import InputError
+from elmmpi.state.atomic import remove_leftovers, replacing, writing
+from elmmpi.state.bundle import Bundle, BundleName, damaged, open_bundle
+from elmmpi.state.records import Job, Request, ScanRecord, from_plain, to_plain
+
+FORMAT, VERSION = "elmmpi-state", 1
+MANIFEST = "manifest.json"
+_BUNDLE = re.compile(r"(scan|sums|factor)-[0-9a-f]{12}")
+
+
+@dataclass(frozen=True)
+class Finished:
+    run_id: str
+    requests: tuple[Request, ...]
+    """The commands that made it, oldest first."""
+    seconds: float
+    """That all of them took."""
+    sums: BundleName
+    factor: BundleName
+    damping: float
+    """What was added to the diagonal for the factor."""
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    request: Request
+    seconds: float
+    scan: BundleName | None = None
+    sums: BundleName | None = None
+    run_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The last finished run stays whole while the next one checkpoints beside it."""
+
+    finished: Finished | None = None
+    unfinished: Unfinished | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Sums on disk: the matrices 'gram' and 'hidden' and, in the dual form, 'rows'."""
+
+    job: Job
+    bundle: Bundle
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    """None of its methods is collective."""
+
+    path: Path
+
+    def manifest(self) -> Manifest:
+        file = self.path / MANIFEST
+        try:
+            content = json.loads(file.read_bytes())
+            if content["format"] == FORMAT and content["format_version"] > VERSION:
+                raise InputError(
+                    f"{self.path} has state format {content['format_version']}, which is newer than the {VERSION} "
+                    "that this elmmpi reads. Upgrade elmmpi."
+                )
+            if content.pop("checksum") != _checksum(content):
+                raise damaged(file, "does not match its checksum")
+        except (FileNotFoundError, NotADirectoryError):
+            return Manifest()
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError):
+            raise damaged(file, "cannot be read") from None
+        return from_plain(Manifest, content)
+
+    def commit(self, manifest: Manifest) -> None:
+        content = {"format": FORMAT, "format_version": VERSION, **to_plain(manifest)}
+        with writing(self.path):
+            self.path.mkdir(exist_ok=True)
+        with replacing(self.path / MANIFEST) as temporary:
+            temporary.write_text(json.dumps(content | {"checksum": _checksum(content)}, indent=1))
+        self.sweep(manifest)
+
+    def sweep(self, manifest: Manifest) -> None:
+        """Delete the bundles that the manifest does not name."""
+        names = (getattr(run, part, None) for run in vars(manifest).values() for part in ("scan", "sums", "factor"))
+        kept = {name.folder for name in names if name}
+        for entry in self.path.glob("*"):
+            if _BUNDLE.fullmatch(entry.name) and entry.name not in kept:
+                shutil.rmtree(entry, ignore_errors=True)
+        remove_leftovers(self.path / MANIFEST)
+
+    def snapshot(self, name: BundleName) -> Snapshot:
+        bundle, record = open_bundle(self.path, name)
+        return Snapshot(from_plain(Job, record), bundle)
+
+    def scan(self, name: BundleName) -> ScanRecord:
+        return from_plain(ScanRecord, open_bundle(self.path, name)[1])
+
+    def bundle(self, name: BundleName) -> Bundle:
+        return open_bundle(self.path, name)[0]
+
+
+def _checksum(content: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True).encode())

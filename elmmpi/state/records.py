@@ -1,0 +1,130 @@
+"""What a state says about a run.
+
+These classes, and those that they hold, are the state's format: a new field needs a default, and any other change
+needs a new version of the format and a migration.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter
+
+from elmmpi.data.content import Content
+from elmmpi.data.encoding import Encoding
+from elmmpi.data.moments import Moments
+from elmmpi.data.sample import Sample
+from elmmpi.data.scan import Findings
+from elmmpi.network.drawing import Group
+from elmmpi.parallel.spans import Span, Spans
+from elmmpi.settings.schema import Form
+from elmmpi.solver.sums import Margins
+
+T = TypeVar("T")
+Request = dict[str, Any]
+"""A command with its arguments and the settings that decide its result, by key."""
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    path: str
+    y_path: str
+    stamp: str
+    """Where the file was last seen, and how it looked. Only its content says which file it is."""
+    rows: int
+    content: Content
+
+    @property
+    def digest(self) -> int:
+        return self.content.digest
+
+
+@dataclass(frozen=True)
+class Run:
+    """A network and the rows that it is the optimum for."""
+
+    id: str
+    settings: dict[str, Any]
+    """As `Config.frozen` gave them."""
+    home: str
+    """The model's folder, to find the data again if both have been moved."""
+    files: tuple[FileRecord, ...]
+    forgotten: tuple[FileRecord, ...]
+    """Files that have been subtracted."""
+    encoding: Encoding
+    inputs: Moments
+    ignored: np.ndarray
+    sample: Sample
+    """These four are fixed by the first run, but for the list of classes."""
+    groups: tuple[Group, ...]
+    declared: tuple[str, ...]
+    """The kinds of group that the config listed. After a merge, they need not be those of the network."""
+    form: Form
+    intercept: bool
+    ridge: float
+    """As asked for."""
+
+    @property
+    def neurons(self) -> int:
+        return sum(group.size for group in self.groups)
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    @property
+    def digests(self) -> list[int]:
+        return [file.digest for file in self.files]
+
+    @property
+    def row_sum(self) -> int:
+        """Equal for the same rows, in any order and any split into files."""
+        return sum((file.content for file in self.files), Content()).row_sum
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Rows, or in the dual form neurons, that are still to be streamed."""
+
+    spans: Spans
+    sign: int = 1
+    known: tuple[Span, ...] = ()
+    """Squares on the matrix's diagonal that have them already."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run, and what its sums still lack."""
+
+    run: Run
+    passes: tuple[Pass, ...]
+    margins: Margins
+    leaving: tuple[FileRecord, ...] = ()
+    """Files to subtract. In the passes, their rows follow those of the run's files."""
+    peaks: tuple[float, ...] = ()
+    """The largest that the sums have been before a subtraction, as `Sums.sizes` measures them."""
+
+
+@dataclass(frozen=True)
+class ScanRecord:
+    """A scan that has not finished."""
+
+    stamps: dict[str, str]
+    """Of its files, by path and in order."""
+    findings: Findings
+
+
+def to_plain(record: object) -> Any:
+    """A record as dicts, lists, scalars and arrays."""
+    return _adapter(type(record)).dump_python([record])[0]  # type: ignore[arg-type]
+
+
+def from_plain(kind: type[T], plain: Any) -> T:
+    return _adapter(kind).validate_python([plain])[0]  # type: ignore[arg-type]
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    # Inside a list, because pydantic takes no config for a dataclass itself.
+    return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))

@@ -1,0 +1,55 @@
+"""Rows kept in a state of the dual form.
+
+There any new W needs all the rows again, while their files may be purged. They are small beside the n × n sums.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmmpi.data.encoding import Encoding
+from elmmpi.data.table import Reader, Rows
+from elmmpi.state.folder import Snapshot
+
+
+def pack_rows(rows: Rows, encoding: Encoding) -> np.ndarray:
+    """The layout of a chunk, but with x not scaled."""
+    return np.column_stack([rows.x, encoding.encode_y(rows.y), rows.weight])
+
+
+@dataclass(frozen=True)
+class StoredShard:
+    snapshot: Snapshot
+    first: int
+    rows: int
+    path: str
+
+    @property
+    def width(self) -> int:
+        return self.snapshot.job.run.encoding.inputs
+
+    def place(self, part: str, row: int, column: int) -> str:
+        return f"{self.path}, as kept in the state: {part}[{row}, {column}]"
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        yield self._read
+
+    def _read(self, start: int, stop: int) -> Rows:
+        encoding, rows = self.snapshot.job.run.encoding, slice(self.first + start, self.first + stop)
+        values = self.snapshot.bundle.read("rows", rows, slice(0, encoding.packed_width))
+        y = values[:, self.width : -1]
+        if encoding.classes is not None:
+            y = encoding.classes[y[:, 0].astype(int)]  # only rows with weight 0 have an unknown label
+        return Rows(values[:, : self.width], y, values[:, -1])
+
+
+def stored_shards(snapshot: Snapshot) -> dict[int, StoredShard]:
+    """By the digests of the files that they came from."""
+    run, first, shards = snapshot.job.run, 0, {}
+    for file in run.files if run.form == "dual" else ():
+        shards[file.digest] = StoredShard(snapshot, first, file.rows, file.path)
+        first += file.rows
+    return shards

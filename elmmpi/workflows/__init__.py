@@ -1,0 +1,1 @@
+"""The drivers of the commands: config → plan → scan → stream → tree → model."""

@@ -1,0 +1,58 @@
+"""Adding neurons to a trained network (eq 23, 24)."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from elmmpi.network.drawing import Group, extended, kind_of
+from elmmpi.parallel.team import Team
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.settings.schema import Config
+from elmmpi.state.records import Run
+from elmmpi.workflows.engine import Result, go_on
+from elmmpi.workflows.history import starting_point
+from elmmpi.workflows.revision import match_groups, revise
+from elmmpi.workflows.scanning import note_left_for_update
+from elmmpi.workflows.session import Session, open_session
+from elmmpi.workflows.stock import take_stock_of
+
+
+def grow(
+    team: Team, config: Config, to: int | None = None, origin: Path | None = None, restart: bool = False
+) -> Result:
+    """Collective."""
+    with open_session(team, config, {"command": "grow", "--to": to}) as session:
+        base = starting_point(session, origin, restart)
+        if session.resumed:
+            return go_on(session, [base])
+        wanted = _as_listed(config, base.run) if to is None else _to_size(session, base.run, to)
+        stock = take_stock_of(session, base.run)
+        note_left_for_update(session, stock.strangers)
+        return revise(session, base, wanted, stock)
+
+
+def _to_size(session: Session, run: Run, size: int) -> Run:
+    if size < run.neurons:
+        raise InputError(
+            f"--to {size} is below the network's {run.neurons} neurons. "
+            f"To make it smaller, use update --shrink-to {size}."
+        )
+    if new := match_groups(session.config, run)[1]:
+        session.console.warn(f"Left for a `grow` without --to: the config's new group {listing(map(kind_of, new))}.")
+    return replace(run, groups=_last_resized(run, run.groups[-1].size + size - run.neurons))
+
+
+def _as_listed(config: Config, run: Run) -> Run:
+    matched, new = match_groups(config, run)
+    last = len(run.groups) - 1
+    for index, settings in matched.items():
+        if index != last and settings.neurons > run.groups[index].size:
+            raise InputError(
+                f"The config asks for {settings.neurons} neurons in the group of {run.groups[index]}, but only the "
+                "network's last group can grow. List the added neurons as a new group."
+            )
+    size = max(run.groups[last].size, matched[last].neurons if last in matched else 0)
+    return replace(run, groups=extended(_last_resized(run, size), new), declared=tuple(map(kind_of, config.network)))
+
+
+def _last_resized(run: Run, size: int) -> tuple[Group, ...]:
+    return (*run.groups[:-1], run.groups[-1].resized(size))

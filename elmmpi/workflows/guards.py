@@ -1,0 +1,88 @@
+"""Refusals that come before the expensive work: outputs that cannot or must not be written, and jobs too large."""
+
+import os
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from elmmpi.data.hdf5 import open_file
+from elmmpi.data.paths import matches, same_file
+from elmmpi.network.model_file import is_model
+from elmmpi.parallel.layout import Layout, choose_layout
+from elmmpi.settings.errors import InputError
+from elmmpi.settings.schema import Config
+from elmmpi.state.atomic import free_bytes, require_writable
+from elmmpi.workflows.console import amount, counted
+
+_MOST_RANKS = 2**16
+
+
+def require_writable_outputs(config: Config) -> None:
+    model, data = Path(config.output.model), config.data
+    patterns = [pattern for entry in (data.train, data.validation, data.test) if entry for pattern in entry.patterns]
+    require_apart(model, (path for pattern in patterns for path in matches(pattern)))
+    require_writable(model, "model")
+    if covering := [pattern for pattern in patterns if _would_match(model, pattern)]:
+        raise InputError(f"The output {model} would match the input {covering[0]}. Put the model somewhere else.")
+    if model.exists() and _holds_other_data(model):
+        raise InputError(f"The output {model} holds data that is not a model. Remove it, or name another output.")
+    if config.output.state_folder:
+        require_writable(config.output.state_folder, "state", folder=True)
+
+
+def require_apart(output: Path, inputs: Iterable[str | Path]) -> None:
+    if clashes := [path for path in inputs if same_file(output, path)]:
+        alias = "" if str(clashes[0]) == str(output) else f", as {clashes[0]}"
+        raise InputError(f"The output {output} is also an input{alias}. Name another output.")
+
+
+def require_memory(layout: Layout, config: Config, memory: int, source: str) -> None:
+    """`memory` is the bytes that one rank may use, and `source` says whose limit that is."""
+    if layout.memory <= memory:
+        return
+
+    def fits(ranks: int, neurons: int) -> bool:
+        settings = config.layout.model_copy(update={"row_shards": 1})
+        return choose_layout(replace(problem, neurons=neurons), ranks, settings, memory).memory <= memory
+
+    problem, remedies = layout.problem, []
+    more = range(layout.ranks, _MOST_RANKS)
+    if (found := bisect_left(more, True, key=lambda ranks: fits(ranks, problem.neurons))) < len(more):
+        remedies.append(f"{counted(more[found], 'rank')} with that much memory each")
+    if fewer := bisect_left(range(1, problem.neurons), True, key=lambda neurons: not fits(layout.ranks, neurons)):
+        remedies.append(f"{counted(fewer, 'neuron')} on these ranks")
+    raise InputError(
+        f"Not enough memory: {counted(problem.neurons, 'neuron')} on {counted(layout.ranks, 'rank')} need "
+        f"{amount(layout.memory, 'B')} a rank, and {source} allows {amount(memory, 'B')}. "
+        + (f"What would fit: {', or '.join(remedies)}." if remedies else "No number of ranks or neurons would fit.")
+    )
+
+
+def require_disk(layout: Layout, config: Config, sums_written: bool = False) -> None:
+    model, state = Path(config.output.model), config.output.state_folder
+    needs = {model.parent: 2 * layout.model_bytes}  # it is copied when the test metrics are added
+    if state:
+        place = state if state.exists() else state.parent
+        place = model.parent if os.stat(place).st_dev == os.stat(model.parent).st_dev else place
+        needs[place] = needs.get(place, 0) + (layout.matrix_bytes if sums_written else layout.state_bytes)
+    for place, need in needs.items():
+        if need > (free := free_bytes(place)):
+            raise InputError(
+                f"Not enough disk space: the run writes {amount(need, 'B')} to {place}, which has "
+                f"{amount(free, 'B')} free. Make room, move output.model or output.state, use fewer neurons, or "
+                "keep no state with output.state: false."
+            )
+
+
+def _would_match(path: Path, pattern: str) -> bool:
+    """A model among the shards would be read as data by the next run."""
+    return Path(os.path.normpath(path)).match(os.path.normpath(pattern)) and not path.name.startswith(".")
+
+
+def _holds_other_data(path: Path) -> bool:
+    try:
+        with open_file(path) as file:
+            return len(file) > 0 and not is_model(file)
+    except InputError:
+        return False  # a damaged model may be replaced

@@ -1,0 +1,113 @@
+"""Descriptions of a model, a state or a data file, as labelled lines."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import h5py
+
+from elmmpi.data.hdf5 import datasets, open_file
+from elmmpi.network.metrics import headline
+from elmmpi.network.model import Head
+from elmmpi.network.model_file import is_model, read_head, read_shape, verify_hidden
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.workflows.console import amount, counted, duration
+
+Lines = list[tuple[str, str]]
+
+
+def describe(path: Path) -> Lines:
+    if path.is_dir():
+        return _describe_state(path)
+    with open_file(path) as file:
+        if not is_model(file):
+            return [("Data", f"{path}, {amount(path.stat().st_size, 'B')}"), *_describe_datasets(file)]
+    return _describe_model(path)
+
+
+def describe_results(head: Head) -> Lines:
+    """The fit, the metrics and the time that a model records."""
+    lines = []
+    for name, metrics in head.record.get("metrics", {}).items():
+        remark = " (of the scores against one-hot labels)" * (name == "train" and head.classes is not None)
+        lines.append((name.capitalize(), headline(metrics) + remark))
+    if timings := head.record.get("timings"):
+        phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in timings["phases"].items())
+        lines.append(("Time", f"{duration(timings['total'])}: {phases}"))
+    return lines
+
+
+def render(lines: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"{label:8} {text}" for label, text in lines)
+
+
+def _describe_model(path: Path) -> Lines:
+    head = read_head(path)
+    verify_hidden(path)
+    groups = listing(f"{size:,} {activation}" for activation, size in read_shape(path))
+    raised = f", raised from {head.ridge_requested:g}" * (head.ridge != head.ridge_requested)
+    lines = [
+        ("Model", f"{path}: {head.task}, {counted(head.inputs, 'input')}, {counted(head.outputs, 'output')}"),
+        ("Network", f"{counted(head.neurons, 'neuron')}: {groups}; ridge {head.ridge:g}{raised}"),
+    ]
+    if head.classes is not None:
+        lines.append(("Classes", listing(head.classes.tolist(), most=20)))
+    if training := head.record.get("training"):
+        commands = listing(request["command"] for request in training["requests"])
+        lines += [
+            (
+                "Data",
+                f"{counted(training['rows'], 'row')} from {listing((file['path'] for file in training['files']), 3)}",
+            ),
+            ("Made", f"{training['finished']} by {commands}, on {counted(training['layout']['ranks'], 'rank')}"),
+            *(("Warning", warning) for warning in training["warnings"]),
+        ]
+    return lines + describe_results(head)
+
+
+def _describe_state(path: Path) -> Lines:
+    from elmmpi.parallel import spans
+    from elmmpi.state.folder import StateFolder
+
+    state = StateFolder(path)
+    manifest = state.manifest()
+    finished, unfinished = manifest.finished, manifest.unfinished
+    if not (finished or unfinished):
+        raise InputError(f"{path} is a folder, but holds no elmmpi state.")
+    lines = [
+        ("State", f"{path}, {amount(sum(file.stat().st_size for file in path.rglob('*') if file.is_file()), 'B')}")
+    ]
+    if finished:
+        run = state.snapshot(finished.sums).job.run
+        state.bundle(finished.factor)
+        commands = listing(request["command"] for request in finished.requests)
+        lines += [
+            ("Finished", f"{commands}, in {duration(finished.seconds)}"),
+            (
+                "Network",
+                f"{counted(run.neurons, 'neuron')}: {listing(run.groups)}; ridge {run.ridge:g}; {run.form} form",
+            ),
+            ("Data", f"{counted(run.rows, 'row')} × {counted(run.encoding.inputs, 'input')}"),
+            *(("File", f"{file.path}, {counted(file.rows, 'row')}") for file in run.files),
+        ]
+    if unfinished:
+        stage = "in the scan"
+        if unfinished.sums:
+            job = state.snapshot(unfinished.sums).job
+            left = counted(
+                sum(spans.total(one.spans) for one in job.passes), "row" if job.run.form == "primal" else "neuron"
+            )
+            stage = f"for {counted(job.run.neurons, 'neuron')}, with {left} left to stream"
+        lines.append(("Unfinished", f"{unfinished.request['command']} {stage}, after {duration(unfinished.seconds)}"))
+    return lines
+
+
+def _describe_datasets(file: h5py.File) -> Lines:
+    found = datasets(file)
+    width = max(map(len, found), default=0)
+    lines = []
+    for name, dataset in found.items():
+        kind = "text" if h5py.check_string_dtype(dataset.dtype) else str(dataset.dtype)
+        extras = [f"chunks {dataset.chunks}"] * bool(dataset.chunks) + ["virtual"] * dataset.is_virtual
+        extras += [dataset.compression] * bool(dataset.compression)
+        lines.append(("", f"{name:{width}}  {', '.join([str(dataset.shape), kind, *extras])}"))
+    return lines

@@ -1,0 +1,107 @@
+"""Joining networks that were trained apart on the same rows (Theorem 1)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from elmmpi.data.scaling import Scaling
+from elmmpi.network.drawing import Group, kind_of
+from elmmpi.network.model_file import read_head, verify_hidden
+from elmmpi.parallel.team import Team
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.settings.schema import Config, GroupSettings, differences
+from elmmpi.workflows.engine import Result, carry_out, go_on, leave_as_it_is
+from elmmpi.workflows.guards import require_apart
+from elmmpi.workflows.history import is_done, report_new_files, require_other_state, resume
+from elmmpi.workflows.scanning import first_run, scan_files
+from elmmpi.workflows.session import Session, open_session
+from elmmpi.workflows.sources import Source, state_of, training_record
+from elmmpi.workflows.stock import Stock, training_shards
+
+# The rows themselves are compared, so the other settings of the data need not be.
+_MUST_AGREE = ("task", "data.scale")
+
+
+@dataclass(frozen=True)
+class _Part:
+    path: Path
+    training: dict[str, Any]
+    scaling: Scaling
+    groups: list[Group]
+    source: Source
+
+
+def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = False) -> Result:
+    """Collective."""
+    if len(models) < 2:
+        raise InputError("merge needs at least two models.")
+    with open_session(team, config, {"command": "merge"}, afresh=restart) as session:
+        parts = team.on_root(lambda: [_open_part(session, path) for path in models])
+        _require_mergeable(config, parts)
+        session.request["models"] = [part.training["id"] for part in parts]
+        sources = [part.source for part in parts]
+        if not restart:
+            resume(session)
+            if session.resumed:
+                return go_on(session, sources)
+            if not session.unfinished and is_done(session, if_cheap=True):
+                report_new_files(session)
+                return leave_as_it_is(session)
+
+        scanned = scan_files(session, training_shards(session), main=True)
+        run = first_run(session, scanned, tuple(group for part in parts for group in part.groups))
+        if int(parts[0].training["row_sum"], 16) != run.row_sum:
+            raise InputError(
+                f"The networks were trained on other data than the config lists: on {_data_of(parts[0])}, not on "
+                f"{listing(file.path for file in run.files)}. List their files, or bring them up to date with update."
+            )
+        if stateless := [part.path for part in parts if part.source.snapshot is None]:
+            session.console.note(f"No state was found for {listing(stateless)}, so its own tiles are computed too.")
+        run = replace(run, encoding=replace(run.encoding, scaling=parts[0].scaling))
+        return carry_out(session, run, sources, Stock.of(scanned))
+
+
+def _open_part(session: Session, path: Path) -> _Part:
+    require_apart(session.model_path, [path])
+    head = read_head(path)
+    training = training_record(path, head)
+    groups = [
+        Group(GroupSettings(**{key: group[key] for key in group if key != "stream"}), group["stream"])
+        for group in training["groups"]
+    ]
+    if source := state_of(path, head):
+        require_other_state(session, source)
+    else:
+        verify_hidden(path)
+    return _Part(path, training, head.scaling, groups, source or Source(head.neurons, path))
+
+
+def _require_mergeable(config: Config, parts: Sequence[_Part]) -> None:
+    first, owners = parts[0], dict[tuple[str, int], _Part]()
+    for part in parts:
+        settings = ({key: held[key] for key in _MUST_AGREE} for held in (part.training["settings"], config.frozen()))
+        if changes := differences(*settings):
+            raise InputError(
+                f"The config does not fit {part.path}: {'; '.join(changes)}. Merge networks that share these."
+            )
+        if part.training["row_sum"] != first.training["row_sum"]:
+            raise InputError(
+                f"{first.path} and {part.path} were trained on different data: on {_data_of(first)}, and on "
+                f"{_data_of(part)}. Only networks of the same rows can be merged; update adds rows to one."
+            )
+        if not first.scaling.equals_to_rounding(part.scaling):
+            raise InputError(
+                f"{first.path} and {part.path} scale their inputs differently, because their first runs saw different "
+                "rows. Train both on the same files from the start, or state data.scale explicitly."
+            )
+        for group in part.groups:
+            if (owner := owners.setdefault((kind_of(group.settings), group.stream), part)) is not part:
+                raise InputError(
+                    f"{owner.path} and {part.path} have the same neurons: {kind_of(group.settings)}. "
+                    "Train one of them with another seed."
+                )
+
+
+def _data_of(part: _Part) -> str:
+    return f"{part.training['rows']:,} rows of {listing((file['path'] for file in part.training['files']), 3)}"

@@ -1,0 +1,174 @@
+"""Writing the model, and committing the state that goes with it. Collective."""
+
+import os
+import platform
+import shutil
+from dataclasses import replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import h5py
+
+from elmmpi import __version__
+from elmmpi.network.metrics import squared_error_metrics
+from elmmpi.network.model import Head
+from elmmpi.network.model_file import write_model, write_record
+from elmmpi.parallel.layout import Layout
+from elmmpi.parallel.resources import blas_kernel, peak_memory
+from elmmpi.settings.errors import ElmError, Stopped
+from elmmpi.solver.ridge import Solution
+from elmmpi.solver.sums import Fit, SharedLayer, Sums
+from elmmpi.state.atomic import replacing
+from elmmpi.state.bundle import write_bundle
+from elmmpi.state.folder import Finished, Manifest
+from elmmpi.state.records import Request, Run
+from elmmpi.workflows.scoring import Exam, score
+from elmmpi.workflows.session import Session
+
+_PIECE_VALUES = 2**22
+
+
+def publish(
+    session: Session,
+    layout: Layout,
+    run: Run,
+    sums: Sums,
+    solution: Solution,
+    fit: Fit,
+    exams: dict[str, Exam],
+    base: Finished | None,
+) -> Head:
+    """`base` is the output's own finished run, if this one continues it.
+
+    The model is in place before the test data is touched, and the old state stays until the very end.
+    """
+    team, console, factor = session.team, session.console, None
+    if session.state:
+        with console.phase("state"):
+            factor = write_bundle(team, session.state.path, "factor", {"factor": solution.factor.placed()}, None)
+    solution.factor.tiles.clear()
+
+    requests = (
+        *(request for request in (base.requests if base else ()) if request != session.request),
+        session.request,
+    )
+    seconds = team.broadcast(session.seconds + (base.seconds if base else 0))
+    kept = sum(file.content.kept for file in run.files)
+    metrics = {"train": {"rows": kept} | squared_error_metrics(fit.errors, fit.spread, fit.weight)}
+    record = {
+        "config": session.config.model_dump(mode="json"),
+        "versions": _versions(),
+        "training": _training(session, layout, run, requests, seconds),
+        "metrics": metrics,
+        "timings": _timings(session),
+    }
+    encoding = run.encoding
+    head = Head(
+        session.config.task,
+        encoding.scaling,
+        fit.weights,
+        fit.bias,
+        solution.ridge,
+        run.ridge,
+        encoding.classes,
+        record,
+    )
+    with console.phase("write"):
+        _write_model(session, head, run, sums.hidden)
+
+    failure = None
+    try:
+        for name, exam in exams.items():
+            with console.phase("score"):
+                metrics[name] = score(session, sums, fit, exam)
+        record["timings"] = _timings(session)
+        if exams:
+            team.on_root(lambda: _amend_model(session, {"metrics": metrics, "timings": record["timings"]}))
+    except Stopped:
+        raise
+    except ElmError as error:
+        failure = type(error)(f"The model {session.model_path} is written and whole, but scoring it failed: {error}")
+    if factor and session.unfinished and session.unfinished.sums:
+        session.commit(Manifest(Finished(run.id, requests, seconds, session.unfinished.sums, factor, solution.damping)))
+    if failure:
+        raise failure
+    return replace(head, record=team.broadcast(record))
+
+
+def _write_model(session: Session, head: Head, run: Run, hidden: SharedLayer) -> None:
+    """The root takes the hidden layer from its owners a piece at a time."""
+    team = session.team
+    wanted = [(0, run.neurons)] if hidden.team.root == team.root else []
+    pieces = (piece for _, piece in hidden.pieces(wanted, max(1, _PIECE_VALUES // head.inputs)))
+    try:
+        if team.is_root:
+            with replacing(session.model_path) as temporary:
+                with h5py.File(temporary, "w", locking=False) as file:
+                    write_model(file, head, [(group.settings.activation, group.size) for group in run.groups], pieces)
+                session.confirm_locks()
+    except ElmError as error:
+        team.note(error)
+    for _ in pieces:  # all that the other ranks do, and what the root has left if it failed
+        pass
+    team.agree()
+
+
+def _amend_model(session: Session, record: dict[str, Any]) -> None:
+    with replacing(session.model_path) as temporary:
+        shutil.copyfile(session.model_path, temporary)
+        with h5py.File(temporary, "r+", locking=False) as file:
+            write_record(file, record)
+        session.confirm_locks()
+
+
+def _training(
+    session: Session, layout: Layout, run: Run, requests: tuple[Request, ...], seconds: float
+) -> dict[str, Any]:
+    finished, folder = session.manifest.finished, os.path.dirname(os.path.realpath(session.model_path))
+    return {
+        "id": run.id,
+        "replaces": finished.run_id if finished else None,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seconds": seconds,
+        "requests": requests,
+        "settings": run.settings,
+        "groups": [group.settings.model_dump(mode="json") | {"stream": group.stream} for group in run.groups],
+        "intercept": run.intercept,
+        "form": run.form,
+        "rows": sum(file.content.kept for file in run.files),
+        "skipped_rows": sum(file.content.skipped for file in run.files),
+        "row_sum": f"{run.row_sum:016x}",
+        "home": run.home,
+        "files": [
+            {
+                "path": file.path,
+                "y_path": file.y_path,
+                "rows": file.rows,
+                "digest": f"{file.digest:016x}",
+                "stamp": file.stamp,
+            }
+            for file in run.files
+        ],
+        "state": os.path.relpath(os.path.realpath(session.state.path), folder) if session.state else None,
+        "layout": {
+            "ranks": layout.ranks,
+            "threads": session.resources.threads,
+            "row_shards": layout.shards,
+            "tile_size": layout.tile,
+            "chunk_rows": layout.depth,
+            "lean": layout.lean,
+        },
+        "warnings": session.console.warnings,
+    }
+
+
+def _timings(session: Session) -> dict[str, Any]:
+    console = session.console
+    ranks = session.team.collect([{"phases": dict(console.timings), "peak_memory_bytes": peak_memory()}])
+    return {"total": console.elapsed, "phases": ranks[0]["phases"], "ranks": ranks}
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("numpy", "scipy", "h5py")}
+    return {"elmmpi": __version__, "python": platform.python_version(), **libraries, "blas": blas_kernel()}

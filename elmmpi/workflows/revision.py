@@ -1,0 +1,59 @@
+"""What grow and update share: holding a config against a trained network, and carrying out the change."""
+
+from collections import Counter
+from dataclasses import replace
+
+from elmmpi.network.drawing import kind_of
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.settings.schema import Config, GroupSettings
+from elmmpi.state.records import Run
+from elmmpi.workflows.engine import Result, carry_out, leave_as_it_is
+from elmmpi.workflows.scanning import new_id
+from elmmpi.workflows.session import Session
+from elmmpi.workflows.sizing import form_for
+from elmmpi.workflows.sources import Source
+from elmmpi.workflows.stock import Stock
+
+
+def match_groups(config: Config, run: Run) -> tuple[dict[int, GroupSettings], list[GroupSettings]]:
+    """The config's groups that the network has, by their place in it, and those that are new.
+
+    The config need not list all of the network, since a merge brings groups of its own. But one that has taken the
+    place of a listed group is a changed seed, activation or init.
+    """
+    free = {index: kind_of(group.settings) for index, group in enumerate(run.groups)}
+    listed_before = Counter(run.declared)
+    matched, new = {}, []
+    for settings in config.network:
+        kind = kind_of(settings)
+        if (index := next((index for index in free if free[index] == kind), None)) is not None:
+            matched[index] = settings
+            del free[index]
+        elif listed_before[kind] <= 0:
+            new.append(settings)
+        listed_before[kind] -= 1
+    if new and (gone := list(+listed_before)):
+        raise InputError(
+            f"The config's network has changed: it listed {listing(gone)}, and now lists {listing(map(kind_of, new))}. "
+            "Trained neurons stay as they are, so put it back and list new groups behind it, or start afresh with "
+            "train --restart."
+        )
+    return matched, new
+
+
+def revise(session: Session, base: Source, wanted: Run, stock: Stock) -> Result:
+    """Bring the output to `wanted`, at the config's ridge and in the form that suits its size."""
+    config, old = session.config, base.run
+    # The dual form needs all rows at hand, which only new neurons demand anyway.
+    stays_primal = config.solver.form == "auto" and old.form == "primal" and wanted.neurons <= old.neurons
+    form = "primal" if stays_primal else form_for(config, wanted.rows, wanted.neurons, wanted.encoding.inputs)
+    wanted = replace(wanted, form=form, ridge=config.solver.ridge, intercept=config.solver.intercept)
+    if base.finished == session.manifest.finished and _essence(wanted) == _essence(old):
+        return leave_as_it_is(session)
+    files = tuple(map(stock.refreshed, wanted.files))
+    wanted = replace(wanted, id=new_id(session), files=files, home=str(session.model_path.parent))
+    return carry_out(session, wanted, [base], stock)
+
+
+def _essence(run: Run) -> tuple[object, ...]:
+    return run.groups, run.digests, run.form, run.ridge, run.intercept

@@ -1,0 +1,66 @@
+"""Earlier networks that a run builds on."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from elmmpi.network.model import Head
+from elmmpi.network.model_file import read_head, read_hidden
+from elmmpi.settings.errors import InputError
+from elmmpi.settings.schema import default_state_folder
+from elmmpi.state.folder import Finished, Snapshot, StateFolder
+from elmmpi.state.records import Run
+
+
+@dataclass(frozen=True)
+class Source:
+    """Neurons to keep, and the work on them that can be kept too."""
+
+    neurons: int
+    model: Path | None = None
+    snapshot: Snapshot | None = None
+    finished: Finished | None = None
+    """Names the factor, which is in the snapshot's state."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, finished: Finished | None = None) -> "Source":
+        return cls(snapshot.job.run.neurons, None, snapshot, finished)
+
+    @property
+    def run(self) -> Run:
+        assert self.snapshot
+        return self.snapshot.job.run
+
+    def hidden(self, start: int, stop: int) -> np.ndarray:
+        """(d + 1, k): the weights of some of its neurons, above their biases."""
+        if self.snapshot:
+            return self.snapshot.bundle.read("hidden", slice(0, self.run.encoding.inputs + 1), slice(start, stop))
+        assert self.model
+        return read_hidden(self.model, start, stop)
+
+
+def training_record(path: Path, head: Head) -> dict[str, Any]:
+    if "training" not in head.record:
+        raise InputError(f"{path} does not say how it was trained: it lacks /run/training.")
+    return head.record["training"]
+
+
+def record_if_readable(model: Path) -> dict[str, Any] | None:
+    """The training record of the model at an output, unless there is none or it is damaged."""
+    try:
+        return read_head(model).record.get("training")
+    except InputError:
+        return None
+
+
+def state_of(model: Path, head: Head) -> Source | None:
+    """The finished state that belongs to a model, if it is where the model says or where it would be by default."""
+    training = training_record(model, head)
+    stated = [Path(os.path.realpath(model)).parent / training["state"]] if training["state"] else []
+    for state in map(StateFolder, [*stated, default_state_folder(model)]):
+        if (finished := state.manifest().finished) and finished.run_id == training["id"]:
+            return Source.of(state.snapshot(finished.sums), finished)
+    return None

@@ -1,0 +1,133 @@
+"""Which of the files at hand are those that a run has summed. All of it is collective."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from elmmpi.data import paths
+from elmmpi.data.scan import Findings
+from elmmpi.data.shards import FileShard, list_files, open_entry, open_shards, require_alike
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.state.records import FileRecord, Run
+from elmmpi.workflows.guards import require_apart
+from elmmpi.workflows.scanning import Scanned, require_distinct, scan_files
+from elmmpi.workflows.session import Session
+
+
+@dataclass
+class Stock:
+    found: dict[int, FileShard] = field(default_factory=dict)
+    """By digest."""
+    strangers: list[str] = field(default_factory=list)
+    """Paths of the files that are none of the recorded ones."""
+    new: list[FileRecord] = field(default_factory=list)
+    """Those of them that were scanned."""
+    findings: Findings = field(default_factory=Findings)
+
+    @classmethod
+    def of(cls, scanned: Scanned) -> "Stock":
+        return cls({file.digest: shard for file, shard in zip(scanned.files, scanned.shards, strict=True)})
+
+    def refreshed(self, file: FileRecord) -> FileRecord:
+        """The record with the place where the file is now."""
+        shard = self.found.get(file.digest)
+        return replace(file, path=shard.path, y_path=shard.y_path, stamp=shard.stamp) if shard else file
+
+
+def training_shards(session: Session) -> list[FileShard]:
+    """For a first run: everything that the config lists must be there."""
+    return _usable(session, open_entry(session.team, session.config.data.train, session.config.task))
+
+
+def listed_shards(session: Session, known: Sequence[FileRecord], home: str) -> list[FileShard]:
+    """For a later run: a listed file may be gone, if it is one of the `known`."""
+    entry = session.config.data.train
+    places = [
+        Path(place) for file in known for path in (file.path, file.y_path) for place in aliases(session, home, path)
+    ]
+
+    def present(patterns: Sequence[str]) -> list[str]:
+        def is_known(pattern: str) -> bool:
+            return any(
+                str(place) == os.path.normpath(pattern) or place.match(os.path.normpath(pattern)) for place in places
+            )
+
+        return [pattern for pattern in patterns if paths.matches(pattern) or not is_known(pattern)]
+
+    def pairs() -> list[tuple[str, str]]:
+        return list_files(entry.model_copy(update={"file": present(entry.file), "y_file": present(entry.y_file or ())}))
+
+    return open_pairs(session, session.team.on_root(pairs))
+
+
+def open_pairs(session: Session, pairs: Sequence[tuple[str, str]]) -> list[FileShard]:
+    return _usable(session, open_shards(session.team, pairs, session.config.data.train, session.config.task))
+
+
+def aliases(session: Session, home: str, path: str) -> list[str]:
+    """Where a recorded file may be: where it was, or as near the model as it was."""
+    beside = os.path.join(session.model_path.parent, os.path.relpath(path, home))
+    return list(dict.fromkeys(map(os.path.normpath, (path, beside))))
+
+
+def take_stock(
+    session: Session,
+    known: Sequence[FileRecord],
+    home: str,
+    shards: Sequence[FileShard],
+    scan_all: bool = False,
+    main: bool = False,
+) -> Stock:
+    """Match shards with records: by their stamps or, failing that, by reading them.
+
+    Without `scan_all`, only those are read that could be one of the records. `main` is as for `scan_files`.
+    A shard that stands in the place of a record that is found nowhere has changed, and is refused.
+    """
+    by_stamp = {file.stamp: file for file in known}
+    stock = Stock({by_stamp[shard.stamp].digest: shard for shard in shards if shard.stamp in by_stamp})
+    lengths = {file.rows for file in known if file.digest not in stock.found}
+    unsure = [shard for shard in shards if shard.stamp not in by_stamp]
+    scanned = scan_files(session, [shard for shard in unsure if scan_all or shard.rows in lengths], main)
+    require_distinct([*(stock.refreshed(file) for file in known if file.digest in stock.found), *scanned.files])
+
+    digests = {file.digest for file in known}
+    stock.found |= Stock.of(scanned).found
+    stock.new, stock.findings = [file for file in scanned.files if file.digest not in digests], scanned.findings
+    recognised = {shard.path for digest, shard in stock.found.items() if digest in digests}
+    stock.strangers = [shard.path for shard in unsure if shard.path not in recognised]
+
+    vacated = {place for file in known if file.digest not in stock.found for place in aliases(session, home, file.path)}
+    if changed := [path for path in stock.strangers if os.path.normpath(path) in vacated]:
+        raise InputError(
+            f"{listing(changed)} has changed since its rows were added to this run. Put the earlier file back, and "
+            "give new rows a file of their own; or start afresh with train --restart."
+        )
+    return stock
+
+
+def take_stock_of(session: Session, run: Run, also: Sequence[FileRecord] = (), scan_all: bool = False) -> Stock:
+    """Match the config's files with a run's, and with `also`."""
+    known = [*run.files, *also]
+    shards = listed_shards(session, [*known, *run.forgotten], run.home)
+    for shard in shards[:1]:
+        require_alike(shard, run.encoding.inputs, run.encoding.y_form, "the trained network")
+    return take_stock(session, known, run.home, shards, scan_all, main=True)
+
+
+def look_where_last_seen(session: Session, stock: Stock, files: Sequence[FileRecord], home: str) -> None:
+    """Add to the stock those of these files that the config no longer lists, but that are still there."""
+
+    def still_there() -> list[tuple[str, str]]:
+        places = (
+            zip(aliases(session, home, file.path), aliases(session, home, file.y_path), strict=False) for file in files
+        )
+        pairs = (next((pair for pair in options if all(map(os.path.exists, pair))), None) for options in places)
+        return [pair for pair in pairs if pair]
+
+    stock.found |= take_stock(session, files, home, open_pairs(session, session.team.on_root(still_there))).found
+
+
+def _usable(session: Session, shards: list[FileShard]) -> list[FileShard]:
+    session.team.on_root(lambda: require_apart(session.model_path, (file for shard in shards for file in shard.files)))
+    return [shard for shard in shards if shard.rows]

@@ -1,0 +1,141 @@
+"""Making a job's passes, with checkpoints."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from elmmpi.data.feed import Feed
+from elmmpi.data.paths import stamp
+from elmmpi.data.shards import FileShard
+from elmmpi.data.table import Table
+from elmmpi.parallel import spans
+from elmmpi.parallel.layout import Problem
+from elmmpi.parallel.spans import Spans
+from elmmpi.parallel.tiling import inside
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.solver.dual import NeuronAdder, OwnRows
+from elmmpi.solver.primal import RowAdder
+from elmmpi.solver.sums import Sums
+from elmmpi.state.bundle import Rectangle, write_bundle
+from elmmpi.state.records import Job, Pass, to_plain
+from elmmpi.workflows.assembly import own_rows
+from elmmpi.workflows.scanning import scan_files
+from elmmpi.workflows.session import Session
+from elmmpi.workflows.stock import open_pairs
+
+Steps = tuple[Iterator[int], Callable[[], Spans]]
+"""Steps that yield how much of a pass is left, and a function that makes the sums whole and says what is left."""
+
+
+class Streamer:
+    """Brings `sums` from where `job` says they are to where its run wants them. All methods are collective."""
+
+    def __init__(self, session: Session, problem: Problem, job: Job, sums: Sums, table: Table) -> None:
+        self._session, self._problem, self._table = session, problem, table
+        self.job, self.sums = job, sums
+        self._stamps = {index: shard.stamp for index, shard in enumerate(table.shards) if isinstance(shard, FileShard)}
+        self.rows: OwnRows | None = None
+        if job.run.form == "dual":
+            self.rows, self._packed_rows = own_rows(session, sums, table)
+
+    def run(self) -> None:
+        """Afterwards the sums are whole and, if there is a state, in its last checkpoint."""
+        saved = self._session.resumed is not None and self._session.resumed.job is self.job and not self.job.passes
+        while self.job.passes:
+            self._make_pass(self.job.passes[0])
+        if not saved:
+            self._save()
+
+    def _make_pass(self, current: Pass) -> None:
+        console, total = self._session.console, spans.total(current.spans)
+        if current.sign < 0:
+            sizes = self.sums.sizes()
+            self.job = replace(self.job, peaks=tuple(map(max, sizes, self.job.peaks or sizes)))
+        later, known = self.job.passes[1:], inside(self.sums.gram.tiling, current.known)
+        steps, settle = self._over_rows(current, known) if self.rows is None else self._over_neurons(current, known)
+
+        def take_stock() -> None:
+            left = settle()
+            self.job = replace(self.job, passes=(replace(current, spans=left),) * bool(left) + later)
+
+        def save() -> None:
+            take_stock()
+            self._save()
+
+        label, unit = "Stream" if current.sign > 0 else "Forget", "rows" if self.rows is None else "neurons"
+        flops = self._problem.flops_per_item(stop - start for start, stop in current.known)
+        with console.phase("stream"), console.meter(label, total, unit, flops) as report:
+            for left in self._session.paced(steps, save):
+                report(total - left)
+            take_stock()
+
+    def _over_rows(self, current: Pass, known: np.ndarray) -> Steps:
+        sums = self.sums
+        feed = Feed(sums.team, sums.gram.team, self._table, current.spans, sums.encoding, sums.depth)
+        adder = RowAdder(sums, known, current.sign)
+
+        def steps() -> Iterator[int]:
+            for chunk in feed:
+                adder.add(chunk)
+                yield feed.rows_left
+
+        def settle() -> Spans:
+            adder.flush()
+            return feed.remaining()
+
+        return steps(), settle
+
+    def _over_neurons(self, current: Pass, known: np.ndarray) -> Steps:
+        assert self.rows
+        adder, left = NeuronAdder(self.sums, known, self.rows), list(current.spans)
+
+        def steps() -> Iterator[int]:
+            for span, neurons in self.sums.hidden.pieces(current.spans, self.sums.depth):
+                adder.add(span, neurons)
+                left[:] = spans.without(left, [span])
+                yield spans.total(left)
+
+        return steps(), lambda: list(left)
+
+    def _save(self) -> None:
+        session, sums = self._session, self.sums
+        self._require_unchanged_files()
+        self.job = replace(self.job, margins=sums.margins)
+        if session.state:
+            with session.console.phase("state"):
+                first_shard = sums.gram.team.root == sums.team.root
+                matrices = {name: parts if first_shard else () for name, parts in self._matrices().items()}
+                record = to_plain(self.job) if sums.team.is_root else None
+                name = write_bundle(sums.team, session.state.path, "sums", matrices, record)
+                session.checkpoint(sums=name, run_id=self.job.run.id)
+
+    def _matrices(self) -> dict[str, Iterator[Rectangle]]:
+        return {"gram": self.sums.gram.placed(), "hidden": self._hidden(), "rows": self._rows()}
+
+    def _hidden(self) -> Iterator[Rectangle]:
+        own, origin, height = self.sums.hidden.own, self.sums.hidden.span[0], self.sums.encoding.inputs + 1
+        for start, stop in spans.pieces([(0, len(own))], max(1, 2**20 // height)):
+            values = np.hstack([np.vstack([group.weights, group.bias]) for group in own.part(start, stop).groups])
+            yield slice(0, height), slice(origin + start, origin + stop), values
+
+    def _rows(self) -> Iterator[Rectangle]:
+        if self.rows:
+            origin, (count, width) = self.rows.span[0], self._packed_rows.shape
+            for start, stop in spans.pieces([(0, count)], self._table.block_rows):
+                yield slice(origin + start, origin + stop), slice(0, width), self._packed_rows[start:stop]
+
+    def _require_unchanged_files(self) -> None:
+        """Rows count only if their file is still what the scan saw. One that was merely touched is read to be sure."""
+        session, files = self._session, [*self.job.run.files, *self.job.leaving]
+        shards = {index: shard for index, shard in enumerate(self._table.shards) if isinstance(shard, FileShard)}
+        stamps = session.team.on_root(lambda: {index: stamp(shard.files) for index, shard in shards.items()})
+        for index in (index for index in shards if stamps[index] != self._stamps[index]):
+            shard = shards[index]
+            again = [] if stamps[index] == "missing" else open_pairs(session, [(shard.path, shard.y_path)])
+            if [file.digest for file in scan_files(session, again).files] != [files[index].digest]:
+                raise InputError(
+                    f"{listing(shard.files, 3)} {'changed' if again else 'vanished'} during the run. Put it back to go "
+                    "on from the last checkpoint, or start afresh with --restart."
+                )
+        self._stamps = stamps

@@ -1,0 +1,39 @@
+"""Training from the start."""
+
+from elmmpi.data.scaling import fixed_scaling
+from elmmpi.network.drawing import extended
+from elmmpi.parallel.team import Team
+from elmmpi.settings.schema import Config
+from elmmpi.workflows.engine import Result, carry_out, fitting_layout, go_on, leave_as_it_is
+from elmmpi.workflows.history import is_done, report_new_files, resume
+from elmmpi.workflows.scanning import first_run, scan_files
+from elmmpi.workflows.scoring import open_exams
+from elmmpi.workflows.session import open_session
+from elmmpi.workflows.sizing import problem_for
+from elmmpi.workflows.stock import Stock, training_shards
+
+
+def train(team: Team, config: Config, restart: bool = False) -> Result:
+    """Collective."""
+    with open_session(team, config, {"command": "train"}, afresh=restart) as session:
+        if not restart:
+            resume(session)
+            if session.resumed:
+                return go_on(session, sources=[])
+            if not session.unfinished and is_done(session, if_cheap=False):
+                report_new_files(session)
+                return leave_as_it_is(session)
+
+        # All that can be refused without reading the training rows comes first.
+        shards, groups = training_shards(session), extended([], config.network)
+        rows, neurons, inputs = (
+            sum(shard.rows for shard in shards),
+            sum(group.size for group in groups),
+            shards[0].width,
+        )
+        fixed_scaling(config.data.scale, inputs)
+        fitting_layout(session, problem_for(config, rows, neurons, inputs, outputs=1))
+        exams = open_exams(session, inputs, shards[0].y_form)
+
+        scanned = scan_files(session, shards, main=True)
+        return carry_out(session, first_run(session, scanned, groups), [], Stock.of(scanned), exams)

@@ -1,0 +1,138 @@
+"""Other rows, another ridge or fewer neurons for a trained network."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from elmmpi.data import paths
+from elmmpi.data.moments import Moments
+from elmmpi.network.drawing import Group
+from elmmpi.parallel.team import Team
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.settings.schema import Config
+from elmmpi.state.records import FileRecord, Run
+from elmmpi.workflows.console import counted
+from elmmpi.workflows.engine import Result, go_on
+from elmmpi.workflows.history import starting_point
+from elmmpi.workflows.revision import match_groups, revise
+from elmmpi.workflows.scanning import classes_of, require_rows
+from elmmpi.workflows.session import Session, open_session
+from elmmpi.workflows.stock import Stock, aliases, open_pairs, take_stock, take_stock_of
+
+# New rows are far outside the scaling if they reach this many times further from its centre than the first ones.
+_FAR = 3.0
+
+
+def update(
+    team: Team,
+    config: Config,
+    forget: Sequence[str] = (),
+    shrink_to: int | None = None,
+    origin: Path | None = None,
+    restart: bool = False,
+) -> Result:
+    """Collective."""
+    forget = [os.path.abspath(path) for path in forget]
+    with open_session(team, config, {"command": "update", "--forget": forget, "--shrink-to": shrink_to}) as session:
+        base = starting_point(session, origin, restart)
+        if session.resumed:
+            return go_on(session, [base])
+        old = base.run
+        groups = _groups(session, old, shrink_to)
+
+        leaving, their_stock = _to_forget(session, old, forget)
+        staying = tuple(file for file in old.files if file.digest not in leaving)
+        stock = take_stock_of(
+            session, replace(old, files=staying, forgotten=(*old.forgotten, *leaving.values())), scan_all=True
+        )
+        new = _new_files(session, stock, staying, leaving)
+        if new:
+            _warn_if_far(session, old, stock.findings.inputs)
+        stock.found |= their_stock.found
+
+        files = (*staying, *new)
+        if not any(file.content.kept for file in files):
+            raise InputError("No training rows would be left. To start from other data, use train --restart.")
+        encoding = old.encoding
+        if encoding.classes is not None:
+            classes = classes_of(files)
+            encoding = replace(encoding, classes=classes, target_shift=np.zeros(len(classes)))
+        forgotten = tuple(({file.digest: file for file in old.forgotten} | leaving).values())
+        return revise(
+            session, base, replace(old, files=files, forgotten=forgotten, encoding=encoding, groups=groups), stock
+        )
+
+
+def _groups(session: Session, run: Run, shrink_to: int | None) -> tuple[Group, ...]:
+    matched, new = match_groups(session.config, run)
+    if shrink_to is None:
+        if new or any(settings.neurons > run.groups[index].size for index, settings in matched.items()):
+            session.console.note(f"The config lists more than the network's {run.neurons:,} neurons; `grow` adds them.")
+        return run.groups
+    if shrink_to > run.neurons:
+        raise InputError(
+            f"--shrink-to {shrink_to} is above the network's {run.neurons} neurons. Use grow --to {shrink_to}."
+        )
+    starts = np.cumsum([0, *(group.size for group in run.groups)]).tolist()
+    sizes = (min(group.size, shrink_to - start) for group, start in zip(run.groups, starts, strict=False))
+    return tuple(group.resized(size) for group, size in zip(run.groups, sizes, strict=True) if size > 0)
+
+
+def _to_forget(session: Session, run: Run, named: Sequence[str]) -> tuple[dict[int, FileRecord], Stock]:
+    """The records of the named files by digest, also of those that are forgotten already, and their shards."""
+    known = list({file.digest: file for file in (*run.forgotten, *run.files)}.values())
+    by_path = {place: file for file in known for place in aliases(session, run.home, file.path)}
+    gone = session.team.on_root(lambda: [path for path in named if path in by_path and not os.path.exists(path)])
+    there = session.team.on_root(lambda: paths.expand(path for path in named if path not in gone))
+
+    def y_path(path: str) -> str:
+        file = by_path.get(path)
+        if file is None or file.y_path == file.path:
+            return path
+        return next(filter(os.path.exists, aliases(session, run.home, file.y_path)), file.y_path)
+
+    stock = take_stock(session, known, run.home, open_pairs(session, [(path, y_path(path)) for path in there]))
+    if stock.strangers:
+        raise InputError(
+            f"Cannot forget {listing(stock.strangers)}: its rows are not in this run, which has "
+            f"{listing(file.path for file in run.files)}."
+        )
+    digests = {*stock.found, *(by_path[path].digest for path in gone)}
+    return {file.digest: stock.refreshed(file) for file in known if file.digest in digests}, stock
+
+
+def _new_files(
+    session: Session, stock: Stock, staying: Sequence[FileRecord], leaving: dict[int, FileRecord]
+) -> list[FileRecord]:
+    console = session.console
+    if unlisted := [file.path for file in staying if file.digest not in stock.found]:
+        console.note(
+            f"No longer listed or there, but still in the sums: {listing(unlisted)}. --forget subtracts a file."
+        )
+    if listed := [file.path for file in stock.new if file.digest in leaving]:
+        console.warn(f"The config still lists {listing(listed)}, so the next update would add it again.")
+    new = [file for file in stock.new if file.digest not in leaving]
+    if new:
+        require_rows(session, new)
+        console.note(
+            f"Adding {counted(sum(file.rows for file in new), 'row')} from {listing(file.path for file in new)}."
+        )
+    return new
+
+
+def _warn_if_far(session: Session, run: Run, new: Moments | None) -> None:
+    assert new
+    before, now = (
+        abs(run.encoding.scaling.apply(np.array([rows.low, rows.high]))).max(axis=0) for rows in (run.inputs, new)
+    )
+    # A column that hardly varied, such as a pixel in a corner, is held to the reach of a usual one.
+    if (far := np.flatnonzero(now > _FAR * np.maximum(before, np.median(before)))).size:
+        worst = far[np.argmax(now[far])]
+        session.console.warn(
+            f"The new rows fall far outside the stored scaling in {counted(len(far), 'column')}: column {worst} ranged "
+            f"from {run.inputs.low[worst]:g} to {run.inputs.high[worst]:g}, and now from {new.low[worst]:g} to "
+            f"{new.high[worst]:g}. The scaling stays fixed, so a fresh train may fit them better."
+        )
