@@ -14,6 +14,12 @@ from scipy.linalg import cython_blas, cython_lapack
 
 # BLAS solves triangles more slowly than it multiplies, so wider ones are halved until most of the work is products.
 _NARROW = 128
+_flops = [0.0]
+
+
+def flops_done() -> float:
+    """By these kernels, in this process so far."""
+    return _flops[0]
 
 
 def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, scale: float = 1.0, keep: float = 0.0) -> None:
@@ -21,6 +27,7 @@ def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, scale: float = 1.0, 
     assert (a.shape[1], a.shape[0], b.shape[1]) == (b.shape[0], *out.shape)
     if not _by_columns(out):
         a, b, out = b.T, a.T, out.T
+    _flops[0] += 2 * out.size * len(b)
     (a_flag, *a_data), (b_flag, *b_data) = _operand(a, out), _operand(b, out)
     _call(
         "gemm", out, a_flag, b_flag, *out.shape, a.shape[1], float(scale), *a_data, *b_data, float(keep), *_matrix(out)
@@ -31,6 +38,7 @@ def add_product(a: np.ndarray, b: np.ndarray, out: np.ndarray, scale: float = 1.
     """out ← scale·aᵀb + keep·out. If a is b, only the upper triangle is computed."""
     if a is b:
         flag, *data = _operand(a.T, out)
+        _flops[0] += out.size * len(a)
         _call("syrk", out, b"U", flag, len(out), len(a), float(scale), *data, float(keep), *_matrix(out))
     else:
         multiply(a.T, b, out, scale, keep)
@@ -44,12 +52,14 @@ def solve_triangle(factor: np.ndarray, b: np.ndarray, transposed: bool) -> None:
         add_product(factor[:half, half:], b[:half], b[half:], -1.0)
         solve_triangle(factor[half:, half:], b[half:], transposed)
     else:
+        _flops[0] += b.size * len(b)
         _call("trsm", b, b"L", b"U", b"T" if transposed else b"N", b"N", *b.shape, 1.0, *_matrix(factor), *_matrix(b))
 
 
 def cholesky(a: np.ndarray) -> bool:
     """Overwrite the upper triangle with R, where a = RᵀR. False if a is not positive definite."""
     status = ctypes.c_int()
+    _flops[0] += len(a) ** 3 / 3
     _call("potrf", a, b"U", len(a), *_matrix(a), status)
     return status.value == 0
 

@@ -142,7 +142,7 @@ def _show_plan(session: Session, layout: Layout, job: Job, factored: int) -> Non
         work += f", keeping the sums of {counted(kept, 'neuron' if run.form == 'primal' else 'row')}"
     flops += problem.solve_flops - factored**3 / 3 * (factored < problem.size)
     for label, text in {
-        "Data": describe_data(config, run.rows, len(run.files), run.encoding),
+        "Data": describe_data(config, problem, len(run.files)),
         "Network": describe_network(config, run.groups),
         "Layout": describe_layout(layout, session.resources.threads),
         "Work": f"{work}; {amount(flops, 'FLOP')}; about {amount(layout.memory, 'B')} of memory a rank",

@@ -17,6 +17,7 @@ from elmmpi.network.model_file import write_model, write_record
 from elmmpi.parallel.layout import Layout
 from elmmpi.parallel.resources import blas_kernel, peak_memory
 from elmmpi.settings.errors import ElmError, Stopped
+from elmmpi.solver import kernels
 from elmmpi.solver.ridge import Solution
 from elmmpi.solver.sums import Fit, SharedLayer, Sums
 from elmmpi.state.atomic import replacing
@@ -165,7 +166,10 @@ def _training(
 
 def _timings(session: Session) -> dict[str, Any]:
     console = session.console
-    ranks = session.team.collect([{"phases": dict(console.timings), "peak_memory_bytes": peak_memory()}])
+    flops = kernels.flops_done() - session.earlier_flops
+    ranks = session.team.collect(
+        [{"phases": dict(console.timings), "flops": flops, "peak_memory_bytes": peak_memory()}]
+    )
     return {"total": console.elapsed, "phases": ranks[0]["phases"], "ranks": ranks}
 
 

@@ -45,6 +45,8 @@ class Session:
         self.resumed: Snapshot | None = None
         self.resumed_scan: ScanRecord | None = None
         self.earlier_seconds = 0.0
+        self.earlier_flops = kernels.flops_done()
+        """Of other runs in this process."""
         self._saved_at = time.monotonic()
 
     @property

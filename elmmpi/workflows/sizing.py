@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from elmmpi.data.encoding import Encoding
 from elmmpi.network.drawing import Group
 from elmmpi.parallel.layout import Layout, Problem, cheaper_form
 from elmmpi.settings.errors import listing
@@ -22,10 +21,10 @@ def problem_for(
     return Problem(rows, neurons, inputs, outputs, form, config.output.state_folder is not None, product_bytes)
 
 
-def describe_data(config: Config, rows: int, files: int, encoding: Encoding) -> str:
-    outputs = counted(encoding.outputs, "target" if encoding.classes is None else "class")
+def describe_data(config: Config, problem: Problem, files: int) -> str:
+    outputs = counted(problem.outputs, "class" if config.task == "classification" else "target")
     scale = config.data.scale if isinstance(config.data.scale, str) else "as given"
-    shape = f"{counted(rows, 'row')} × {counted(encoding.inputs, 'input')}"
+    shape = f"{counted(problem.rows, 'row')} × {counted(problem.inputs, 'input')}"
     return f"{shape} in {counted(files, 'file')}; {outputs}; scale {scale}"
 
 

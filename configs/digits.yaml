@@ -1,0 +1,10 @@
+# The quick start's run. Paths are relative to this file; tools/write_digits.py writes the data.
+task: classification
+data:
+  train: {file: digits.h5, x: train/X, y: train/y}
+  test: {file: digits.h5, x: test/X, y: test/y}
+  scale: shared
+network:
+  neurons: 1000
+output:
+  model: model.h5

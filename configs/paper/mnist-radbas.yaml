@@ -1,0 +1,10 @@
+# The network of Tu et al. on mnist. The paper states no scaling and no ridge: these have the least error on the
+# last fifth of the training rows (tools/reproduce_paper.py --choose). tools/fetch_data.py gets the data.
+task: classification
+data:
+  train: {file: ../../datasets/mnist.h5, x: train/X, y: train/y}
+  test: {file: ../../datasets/mnist.h5, x: test/X, y: test/y}
+  scale: {offset: 0, scale: 4080}
+network: {neurons: 4000, activation: radbas, init: uniform, seed: 0}
+solver: {ridge: 0.0001, intercept: false}
+output: {model: ../../datasets/mnist-radbas-model.h5}

@@ -1,0 +1,10 @@
+# The network of Tu et al. on usps. The paper states no scaling and no ridge: these have the least error on the
+# last fifth of the training rows (tools/reproduce_paper.py --choose). tools/fetch_data.py gets the data.
+task: classification
+data:
+  train: {file: ../../datasets/usps.h5, x: train/X, y: train/y}
+  test: {file: ../../datasets/usps.h5, x: test/X, y: test/y}
+  scale: {offset: -1, scale: 4}
+network: {neurons: 4000, activation: sigmoid, init: uniform, seed: 0}
+solver: {ridge: 1, intercept: false}
+output: {model: ../../datasets/usps-sigmoid-model.h5}

@@ -1,0 +1,70 @@
+"""Check a config and its data, and print the layout, memory, disk and time of its run. It needs no MPI.
+
+Example:
+    python -m elmmpi.plan config.yaml --ranks 256 --threads 4 --hosts 8 --sbatch > train.sbatch
+"""
+
+import argparse
+import json
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from elmmpi.cli.arguments import Parser, positive
+from elmmpi.cli.running import run_alone
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser("plan", __doc__)
+    parser.add_config()
+    parser.add_argument("--ranks", type=positive, default=1, metavar="P", help="the number of MPI ranks")
+    parser.add_argument(
+        "--threads",
+        type=positive,
+        metavar="T",
+        help="of each rank; by default its share of this host, or 1 with --sbatch",
+    )
+    parser.add_argument("--hosts", type=positive, metavar="N", help="that the ranks are spread over")
+    parser.add_argument(
+        "--link", type=positive, default=10, metavar="GBIT", help="each host's network speed; default 10"
+    )
+    parser.add_argument("--memory", type=_size, metavar="SIZE", help="refuse a run that needs more a rank, as in 4G")
+    parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
+    parser.add_argument(
+        "--sbatch", action="store_true", help="print a SLURM job script; the plan goes to standard error"
+    )
+    arguments = parser.parse_args(argv)
+    if (arguments.hosts or 1) > arguments.ranks:
+        parser.error(f"--hosts {arguments.hosts} is more than --ranks {arguments.ranks}")
+    return run_alone(lambda: _plan(arguments))
+
+
+def _plan(arguments: argparse.Namespace) -> str:
+    from elmmpi.parallel.resources import survey
+    from elmmpi.parallel.team import Team
+    from elmmpi.settings.loading import load_config
+    from elmmpi.workflows.info import render
+    from elmmpi.workflows.job_script import sized_script
+    from elmmpi.workflows.plan import Cluster, plan
+
+    ranks, hosts = arguments.ranks, arguments.hosts
+    threads = arguments.threads or (1 if arguments.sbatch or hosts else max(1, survey(Team()).threads // ranks))
+    cluster = Cluster(ranks, threads, hosts or 1, arguments.link * 1e9, arguments.memory)
+    planned = plan(load_config(arguments.config, arguments.set), cluster)
+    if not arguments.sbatch:
+        return json.dumps(planned.figures()) if arguments.json else render(planned.lines())
+    words = [os.path.abspath(arguments.config), *(f"--set={override}" for override in arguments.set)]
+    script = sized_script(words, ranks, threads, hosts, planned.layout.memory, planned.total_seconds)
+    print(render(planned.lines()), file=sys.stderr)
+    return json.dumps(planned.figures() | {"sbatch": script}) if arguments.json else script.rstrip()
+
+
+def _size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+\.?\d*) ?([KMGT])I?B?", text.upper())) or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a size such as 500M or 4G")
+    return int(float(match[1]) * 1024 ** (1 + "KMGT".index(match[2])))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

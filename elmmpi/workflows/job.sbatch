@@ -1,0 +1,64 @@
+#!/bin/bash
+# @USAGE@
+#
+# ======== Site settings: edit only from here to the next line of = signs ========
+#SBATCH --ntasks=@RANKS@
+#SBATCH --cpus-per-task=@THREADS@
+#SBATCH --time=@TIME@
+@MORE@
+##SBATCH --partition=NAME
+##SBATCH --account=NAME
+# Seconds before the time limit at which to stop. They must cover a checkpoint, and SLURM's timer is coarse.
+#SBATCH --signal=USR1@180
+#SBATCH --job-name=elmmpi-@COMMAND@
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# Modules and environments are inherited from the shell that submits. Load any others here.
+python=@PYTHON@
+mpi= # for srun --mpi; if empty, it follows from the MPI library
+# ================================================================================
+
+set -u
+@ARGUMENTS@
+if [[ -z $mpi ]]; then
+    library=$("$python" -c 'import mpi4py; mpi4py.rc.initialize = False
+from mpi4py import MPI; print(MPI.Get_library_version().rstrip("\0"))') || {
+        echo "$python cannot load MPI. Activate elmmpi's environment and the MPI module, then submit." >&2
+        exit 2
+    }
+    case $library in
+        *"Open MPI"*) mpi=pmix ;;
+        *CRAY*) mpi=cray_shasta ;;
+        *) mpi=pmi2 ;;
+    esac
+fi
+
+threads=${SLURM_CPUS_PER_TASK:-1}
+export OMP_NUM_THREADS=$threads OPENBLAS_NUM_THREADS=$threads MKL_NUM_THREADS=$threads
+
+# --restart holds for the first start only: a requeued job must go on from its checkpoint.
+arguments=()
+for argument; do
+    [[ $argument == --restart && ${SLURM_RESTART_COUNT:-0} -gt 0 ]] || arguments+=("$argument")
+done
+
+# elmmpi touches this file whenever a checkpoint holds new work.
+export ELMMPI_PROGRESS_FILE=$PWD/.elmmpi-progress-$SLURM_JOB_ID
+rm -f "$ELMMPI_PROGRESS_FILE"
+
+srun --mpi="$mpi" --cpus-per-task="$threads" --kill-on-bad-exit=1 "$python" -m elmmpi.@COMMAND@ "${arguments[@]}" &
+step=$! cancelled=
+trap 'kill -USR1 $step 2>/dev/null' USR1
+trap 'cancelled=yes' TERM # stay until the ranks have written their checkpoint
+while kill -0 $step 2>/dev/null; do wait $step; done
+wait $step
+status=$?
+
+if rm "$ELMMPI_PROGRESS_FILE" 2>/dev/null && [[ $status == 75 && -z $cancelled ]]; then
+    echo "Stopped with a checkpoint, so job $SLURM_JOB_ID goes back into the queue." >&2
+    scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+elif [[ $status == 75 && -z $cancelled ]]; then
+    echo "No progress in this job, so it is not requeued. Submit it again with more time or more ranks." >&2
+fi
+exit $status

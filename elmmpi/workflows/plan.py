@@ -1,0 +1,153 @@
+"""Checking and sizing a run on a login node: no MPI, no training, and only a sample of the rows."""
+
+import math
+import time
+import timeit
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from elmmpi.data.scaling import fixed_scaling
+from elmmpi.data.scan import Findings, Scan
+from elmmpi.data.shards import FileShard, open_entry, require_alike
+from elmmpi.data.table import Table
+from elmmpi.network.drawing import extended
+from elmmpi.parallel import costs, spans
+from elmmpi.parallel.layout import Layout, choose_layout
+from elmmpi.parallel.resources import blas_threads
+from elmmpi.parallel.team import Team
+from elmmpi.settings.errors import InputError
+from elmmpi.settings.schema import Config, DataEntry
+from elmmpi.workflows.console import Console, amount, counted, duration
+from elmmpi.workflows.guards import require_apart, require_disk, require_memory, require_writable_outputs
+from elmmpi.workflows.info import Lines
+from elmmpi.workflows.sizing import describe_data, describe_layout, describe_network, problem_for
+
+_SAMPLED_BLOCKS = 16
+
+
+@dataclass(frozen=True)
+class Cluster:
+    ranks: int
+    threads: int
+    hosts: int
+    link_bits: float
+    memory: int | None
+    """For one rank."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    cluster: Cluster
+    layout: Layout
+    files: int
+    sampled_rows: int
+    core_flops: float
+    seconds: dict[str, float]
+
+    @property
+    def total_seconds(self) -> float:
+        return sum(self.seconds.values())
+
+    def lines(self) -> Lines:
+        config, layout, problem = self.config, self.layout, self.layout.problem
+        phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in self.seconds.items())
+        sampled = (
+            "all rows" if self.sampled_rows == problem.rows else f"a sample of {counted(self.sampled_rows, 'row')}"
+        )
+        state = f"state {amount(layout.state_bytes, 'B')}" if problem.keeps_state else "no state"
+        solve = amount(costs.tree_flops(layout), "FLOP")
+        return [
+            ("Data", describe_data(config, problem, self.files)),
+            ("Checked", f"the config, the shapes of all files, and {sampled}"),
+            ("Network", describe_network(config, extended([], config.network))),
+            ("Layout", describe_layout(layout, self.cluster.threads)),
+            (
+                "Memory",
+                f"{amount(layout.memory, 'B')} a rank at the peak, {amount(layout.memory * layout.ranks, 'B')} in all",
+            ),
+            ("Disk", f"model {amount(layout.model_bytes, 'B')}, {state}"),
+            (
+                "Work",
+                f"{amount(problem.stream_flops, 'FLOP')} to stream, {solve} to solve",
+            ),
+            ("Time", f"about {duration(self.total_seconds)}: {phases}"),
+            ("", f"if each thread has a core like this host's, at {self.core_flops / 1e9:.0f} GFLOP/s"),
+        ]
+
+    def figures(self) -> dict[str, Any]:
+        layout, problem = self.layout, self.layout.problem
+        return {
+            **{key: getattr(problem, key) for key in ("rows", "inputs", "outputs", "neurons", "form")},
+            "files": self.files,
+            "ranks": layout.ranks,
+            "threads": self.cluster.threads,
+            "blocks": layout.blocks,
+            "row_shards": layout.shards,
+            "tile_size": layout.tile,
+            "chunk_rows": layout.depth,
+            "lean": layout.lean,
+            "memory_per_rank_bytes": layout.memory,
+            "state_bytes": layout.state_bytes,
+            "model_bytes": layout.model_bytes,
+            "flops": problem.stream_flops + costs.tree_flops(layout),
+            "exchanged_bytes": costs.stream_bytes(layout) + costs.solve_bytes(layout),
+            "core_flops_per_second": self.core_flops,
+            "seconds": self.total_seconds,
+            "phase_seconds": self.seconds,
+        }
+
+
+def plan(config: Config, cluster: Cluster) -> Plan:
+    require_writable_outputs(config)
+    shards, found, read_seconds = _sample(config, config.data.train)
+    rows, inputs = sum(shard.rows for shard in shards), shards[0].width
+    fixed_scaling(config.data.scale, inputs)
+    for entry in filter(None, (config.data.validation, config.data.test)):
+        require_alike(_sample(config, entry)[0][0], inputs, shards[0].y_form, "the training data")
+
+    labels = {label for content in found.contents.values() for label, _ in content.labels}
+    outputs = len(labels) or sum(columns.width for columns in shards[0].y)
+    problem = problem_for(config, rows, sum(group.neurons for group in config.network), inputs, outputs)
+    layout = choose_layout(problem, cluster.ranks, config.layout, cluster.memory or math.inf, cluster.hosts)
+    if cluster.memory:
+        require_memory(layout, config, cluster.memory, "--memory")
+    try:
+        require_disk(layout, config)
+    except InputError as error:  # the job may see another disk, or run after room has been made
+        Console(speaks=True).warn(str(error))
+
+    core_flops = _probe(layout.tile)
+    machine = costs.Machine(core_flops * cluster.threads, cluster.hosts, cluster.link_bits / 8, read_seconds)
+    return Plan(
+        config, cluster, layout, len(shards), spans.total(found.rows), core_flops, costs.seconds(layout, machine)
+    )
+
+
+def _sample(config: Config, entry: DataEntry) -> tuple[list[FileShard], Findings, float]:
+    """Scan a few blocks from all over the table, and time that per row."""
+    alone = Team()
+    shards = open_entry(alone, entry, config.task)
+    require_apart(Path(config.output.model), (file for shard in shards for file in shard.files))
+    table = Table(shards, config.data.missing == "skip")
+    starts = np.linspace(0, max(table.rows - table.block_rows, 0), _SAMPLED_BLOCKS).astype(int).tolist()
+    sampled = spans.joined((start, min(start + table.block_rows, table.rows)) for start in starts)
+    with blas_threads(1):
+        began, scan = time.perf_counter(), Scan(alone, table, Findings(spans.without([(0, table.rows)], sampled)))
+        for _ in scan.steps():
+            alone.agree()
+        found = scan.findings()
+    found.rows = sampled
+    return shards, found, (time.perf_counter() - began) / spans.total(sampled)
+
+
+def _probe(tile: int) -> float:
+    """The flops a second of one core, on a product like those of the run."""
+    panel = np.ones((2, 512, size := min(max(tile, 256), 1024)))
+    out = np.empty((size, size))
+    with blas_threads(1):
+        seconds = min(timeit.repeat(lambda: np.matmul(panel[0].T, panel[1], out=out), number=1, repeat=8))
+    return 2 * 512 * size**2 / seconds

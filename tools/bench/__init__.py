@@ -1,0 +1,1 @@
+"""What the benchmark, the kill test and the paper's reproduction are made of."""

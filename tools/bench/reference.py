@@ -1,0 +1,56 @@
+"""A model held against its data with NumPy and h5py alone, from the documented file layout."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+ACTIVATIONS = {
+    "sigmoid": lambda a: 1 / (1 + np.exp(-np.clip(a, -700, 700))),
+    "tanh": np.tanh,
+    "relu": lambda a: a * (a > 0),
+    "radbas": lambda a: np.exp(-(a**2)),
+    "cos": np.cos,
+    "linear": lambda a: a,
+}
+
+
+class Reference:
+    def __init__(self, path: Path) -> None:
+        with h5py.File(path) as file:
+            self.offset, self.scale = file["input/offset"][...], file["input/scale"][...]
+            groups = [file[f"hidden/{index}"] for index in range(len(file["hidden"]))]
+            self.groups = [(group.attrs["activation"], group["weights"][...], group["bias"][...]) for group in groups]
+            self.weights, self.bias = file["output/weights"][...], file["output/bias"][...]
+            self.ridge = float(file["output"].attrs["ridge"])
+            classes = file.get("output/classes")
+            is_text = classes is not None and classes.dtype.kind == "O"
+            self.classes = None if classes is None else classes.asstr()[...].astype(str) if is_text else classes[...]
+
+    def hidden(self, x: np.ndarray) -> np.ndarray:
+        z = (x.reshape(len(x), -1).astype(float) - self.offset) / self.scale
+        return np.hstack([ACTIVATIONS[name](z @ weights + bias) for name, weights, bias in self.groups])  # type: ignore[operator]
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        return self.hidden(x) @ self.weights + self.bias
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        y = y.reshape(len(y), -1)
+        return (y if self.classes is None or y.shape[1] > 1 else y == self.classes).astype(float)
+
+    def direct(
+        self, x: np.ndarray, y: np.ndarray, intercept: bool = True, weight: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The optimum's weights above its bias, by least squares on H itself, with no Gram matrix."""
+        h, targets, weight = self.hidden(x), self.targets(y), np.ones(len(x)) if weight is None else weight
+        h_mean, y_mean = (intercept * np.average(values, axis=0, weights=weight) for values in (h, targets))
+        root, size = np.sqrt(weight)[:, None], h.shape[1]
+        tall = np.vstack([root * (h - h_mean), np.sqrt(self.ridge) * np.eye(size)])
+        padded = np.vstack([root * (targets - y_mean), np.zeros((size, targets.shape[1]))])
+        weights = np.linalg.lstsq(tall, padded, rcond=1e-11)[0]
+        return np.vstack([weights, y_mean - h_mean @ weights])
+
+    def distance(self, x: np.ndarray, y: np.ndarray, intercept: bool = True, weight: np.ndarray | None = None) -> float:
+        """Of the model's weights and bias from the optimum's, relative to their size."""
+        expected = self.direct(x, y, intercept, weight)
+        return float(np.linalg.norm(np.vstack([self.weights, self.bias]) - expected) / np.linalg.norm(expected))

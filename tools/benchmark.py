@@ -1,0 +1,55 @@
+#!/usr/bin/env python
+"""Measure the figures in docs/benchmarks.md. Run it alone on the machine, with the extra 'benchmark' installed.
+
+Example:
+    python tools/benchmark.py datasets hpelm memory
+"""
+
+import argparse
+import platform
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from tools.bench import cluster, reuse, scaling, speed
+from tools.bench.harness import Bench, Figures, script
+
+BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
+    benchmark.__name__: benchmark
+    for family in (
+        (speed.accuracy, speed.hpelm, speed.memory, speed.large, speed.largest, speed.prediction),
+        (scaling.ranks, scaling.rows, scaling.big_file, scaling.two_hosts, scaling.cost_model),
+        (reuse.growth, reuse.new_rows, reuse.wide),
+        (cluster.stopping, cluster.plan),
+    )
+    for benchmark in family
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder that tools/fetch_data.py fills")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--repeats", type=int, default=3, help="of each timing; the median counts")
+    parser.add_argument("--scratch", type=Path, help="where to put temporary files")
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.names) - BENCHMARKS.keys():
+        parser.error(f"no benchmark is called {unknown.pop()}")
+    if not (arguments.data / "mnist.h5").is_file():
+        parser.error(f"{arguments.data} has no mnist.h5. Fill it with tools/fetch_data.py")
+
+    gemm = script("gemm")[1]
+    print(f"{platform.machine()}, {gemm['kernel']}: dgemm at {gemm['rate'] / 1e9:.0f} GFLOP/s\n")
+    print("| Benchmark | Measure | Result |\n|---|---|---|")
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
+        bench = Bench(arguments.data.resolve(), Path(scratch).resolve(), arguments.repeats)
+        for name in arguments.names or BENCHMARKS:
+            for measure, result in BENCHMARKS[name](bench):
+                print(f"| `{name}` | {measure} | {result} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+# Sourced by the other scripts: makes a virtual environment with elmmpi and its test tools, and puts it on PATH.
+#
+#   VENV    where; by default .venv in the checkout
+#   EXTRAS  by default test,mpich. Without mpich, the MPI library on the machine is used.
+#   PYTHON  the interpreter to make it with; by default python3
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+VENV=${VENV:-$root/.venv}
+EXTRAS=${EXTRAS:-test,mpich}
+wanted="$root $EXTRAS $(cksum <"$root/pyproject.toml")"
+
+if [[ $(cat "$VENV/installed" 2>/dev/null) != "$wanted" ]]; then
+    echo "Installing elmmpi[$EXTRAS] into $VENV" >&2
+    "${PYTHON:-python3}" -m venv "$VENV"
+    "$VENV/bin/python" -m pip install --quiet --editable "${root}[$EXTRAS]"
+    echo "$wanted" >"$VENV/installed"
+fi
+export PATH=$VENV/bin:$PATH

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Sets up all that it needs, and runs ruff, mypy and all tests. Arguments go to pytest, and then nothing else runs.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+cd "$root"
+
+# Open MPI refuses root, and more ranks than cores, unless told otherwise.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+
+(($# == 0)) || exec python -m pytest "$@"
+ruff check .
+ruff format --check .
+mypy
+# tests/test_under_mpirun.py launches the pytest-mpi tests, on several numbers of ranks.
+python -m pytest --numprocesses=auto --maxprocesses=4 -m "not mpi"
