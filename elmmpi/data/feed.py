@@ -40,7 +40,7 @@ class Feed:
         )
         return spans.joined(chain.from_iterable(rest))
 
-    def __iter__(self) -> Iterator[Chunk]:
+    def chunks(self) -> Generator[Chunk, None, None]:
         """Collective. A chunk is valid until the next is asked for, and the next is on its way meanwhile."""
         slices = read_ahead(self._slices())
         buffers = np.empty(

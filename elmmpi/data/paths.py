@@ -62,7 +62,7 @@ def _refuse_missing(pattern: str) -> list[str]:
     path = Path(pattern)
     problem = f"No file matches {pattern}." if re.search(r"[*?[]", path.name) else f"{pattern} does not exist."
     try:
-        names = sorted(os.listdir(path.parent), key=_natural_order)
+        names = sorted((name for name in os.listdir(path.parent) if not name.startswith(".")), key=_natural_order)
     except OSError as error:
         raise InputError(f"{problem} Its folder cannot be listed: {error.strerror}.") from None
     raise InputError(f"{problem} Its folder holds {listing(names) or 'nothing'}.{suggestion(path.name, names)}")

@@ -1,6 +1,6 @@
 """The pass without products that finds statistics, classes and bad values before any expensive work."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -50,7 +50,7 @@ class Scan:
         self._before, self._mine = found or Findings(), Findings()
         self._threshold = np.uint64(2**64 - 1)
 
-    def steps(self) -> Iterator[int]:
+    def steps(self) -> Generator[int, None, None]:
         """Scan, yielding about how many rows all ranks have done. Collective, and equally long on all ranks."""
         team, table = self._team, self._table
         remaining = spans.without([(0, table.rows)], self._before.rows)
@@ -64,7 +64,6 @@ class Scan:
             except ElmError as error:
                 team.note(error)
             yield table.rows - spans.total(remaining) * (count - step - 1) // count
-        blocks.close()
 
     def findings(self) -> Findings:
         """Of all ranks so far. Collective."""

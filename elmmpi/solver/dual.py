@@ -49,6 +49,7 @@ class Dual:
     Without an intercept nothing is centred, and the sums must have been made with a shift of 0.
     """
 
+    @np.errstate(over="ignore", invalid="ignore")  # the system refuses sums that have overflowed
     def __init__(self, sums: Sums, intercept: bool, diagonal: np.ndarray, rows: OwnRows) -> None:
         self._sums, self._intercept, self._rows = sums, intercept, rows
         gathered = np.zeros((len(diagonal), 1 + sums.encoding.outputs))

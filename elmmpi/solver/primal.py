@@ -48,6 +48,7 @@ class RowAdder:
 class Primal:
     """From whole sums to the linear system, and from its solution to the network's weights."""
 
+    @np.errstate(over="ignore", invalid="ignore")  # the system refuses sums that have overflowed
     def __init__(self, sums: Sums, intercept: bool, diagonal: np.ndarray) -> None:
         margins, self._intercept = sums.margins, intercept
         self._weight = weight = float(margins.totals[0, 0])

@@ -55,7 +55,7 @@ def _without_ridge(damped: Solution, system: System) -> Solution:
         sizes = np.linalg.norm(weights, axis=0)
         change = damped.factor.team.broadcast(np.max(np.linalg.norm(step, axis=0) / np.where(sizes, sizes, 1)))
         # A tiny step that no longer shrinks is rounding, and more of them would only drive twin neurons apart.
-        if change <= 1e-12 or 0.9 * last < change <= 1e-7:
+        if change <= 1e-12 or 0.9 * last < change <= 1e-5:
             break
         last = change
     return Solution(weights, damped.damping * step, 0.0, damped.damping, damped.factor)

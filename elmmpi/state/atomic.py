@@ -33,12 +33,10 @@ def writing(path: Path) -> Iterator[None]:
     """Turn a failure to write into one message."""
     try:
         yield
-    except (OSError, RuntimeError) as error:  # h5py raises the second when it cannot close a file
-        text = f"{error} {error.__context__}"
-        codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cause = next((os.strerror(code) for code in codes if os.strerror(code) in text), None)
-        cause = f"the disk is full, or a limit is reached ({cause})" if cause else getattr(error, "strerror", None)
-        raise WriteFailure(f"Cannot write {path}: {cause or error}. What earlier runs wrote is untouched.") from None
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cause = f"the disk is full, or a limit is reached ({error.strerror})" if is_full else error.strerror or error
+        raise WriteFailure(f"Cannot write {path}: {cause}. What earlier runs wrote is untouched.") from None
 
 
 def require_writable(path: Path, what: str, folder: bool = False) -> None:

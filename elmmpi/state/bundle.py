@@ -22,6 +22,18 @@ Rectangle = tuple[slice, slice, np.ndarray]
 _RECORD = "record.npz"
 
 
+class Damaged(InputError):
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return (
+            f"The state is damaged: {self.path} {self.problem}. Restore it from a copy, or add --restart: that drops "
+            "an unfinished run's checkpoint, and with train it starts afresh."
+        )
+
+
 @dataclass(frozen=True)
 class BundleName:
     folder: str
@@ -50,10 +62,6 @@ class Bundle:
         self.add_to(out, matrix, rows.start, columns.start)
         return out
 
-    @property
-    def size(self) -> int:
-        return sum(file.stat().st_size for file in self.path.iterdir())
-
     def _read(self, entry: np.ndarray) -> np.ndarray:
         top, bottom, left, right, rank, offset, checksum = entry.tolist()
         path, values = self.path / f"rank-{rank}.bin", np.empty((right - left, bottom - top), "<f8")
@@ -61,11 +69,11 @@ class Bundle:
             with path.open("rb") as file:
                 file.seek(offset)
                 if file.readinto(values.data) < values.nbytes:
-                    raise damaged(path, "is truncated")
+                    raise Damaged(path, "is truncated")
         except OSError as error:
-            raise damaged(path, f"cannot be read ({error.strerror})") from None
+            raise Damaged(path, f"cannot be read ({error.strerror})") from None
         if _checksum(values) != checksum:
-            raise damaged(path, "does not match its checksum")
+            raise Damaged(path, "does not match its checksum")
         return values.T
 
 
@@ -97,9 +105,9 @@ def open_bundle(state: Path, name: BundleName) -> tuple[Bundle, Any]:
     try:
         raw = path.read_bytes()
     except OSError as error:
-        raise damaged(path, f"cannot be read ({error.strerror})") from None
+        raise Damaged(path, f"cannot be read ({error.strerror})") from None
     if xxhash.xxh3_64_hexdigest(raw) != name.checksum:
-        raise damaged(path, "does not match its checksum")
+        raise Damaged(path, "does not match its checksum")
     with np.load(io.BytesIO(raw), allow_pickle=False) as arrays:
         content = json.loads(
             arrays["json"].tobytes(), object_hook=lambda o: arrays[o["$array"]] if "$array" in o else o
@@ -110,23 +118,12 @@ def open_bundle(state: Path, name: BundleName) -> tuple[Bundle, Any]:
     return bundle, content["record"]
 
 
-class Damaged(InputError):
-    pass
-
-
-def damaged(path: Path, problem: str) -> Damaged:
-    return Damaged(
-        f"The state is damaged: {path} {problem}. Restore it from a copy, or add --restart: that drops an "
-        "unfinished run's checkpoint, and with train it starts afresh."
-    )
-
-
 def _require_lengths(folder: Path, index: np.ndarray) -> None:
     ends = index[:, 5] + 8 * (index[:, 1] - index[:, 0]) * (index[:, 3] - index[:, 2])
     for rank, end in dict(zip(index[:, 4].tolist(), ends.tolist(), strict=True)).items():
         path = folder / f"rank-{rank}.bin"
         if not path.is_file() or path.stat().st_size < end:
-            raise damaged(path, "is truncated" if path.is_file() else "is missing")
+            raise Damaged(path, "is truncated" if path.is_file() else "is missing")
 
 
 def _new_folder(state: Path, kind: str) -> Path:

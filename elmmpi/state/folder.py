@@ -11,7 +11,7 @@ import xxhash
 
 from elmmpi.settings.errors import InputError
 from elmmpi.state.atomic import remove_leftovers, replacing, writing
-from elmmpi.state.bundle import Bundle, BundleName, damaged, open_bundle
+from elmmpi.state.bundle import Bundle, BundleName, Damaged, open_bundle
 from elmmpi.state.records import Job, Request, ScanRecord, from_plain, to_plain
 
 FORMAT, VERSION = "elmmpi-state", 1
@@ -73,13 +73,13 @@ class StateFolder:
                     "that this elmmpi reads. Upgrade elmmpi."
                 )
             if content.pop("checksum") != _checksum(content):
-                raise damaged(file, "does not match its checksum")
+                raise Damaged(file, "does not match its checksum")
         except (FileNotFoundError, NotADirectoryError):
             return Manifest()
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError):
-            raise damaged(file, "cannot be read") from None
+            raise Damaged(file, "cannot be read") from None
         return from_plain(Manifest, content)
 
     def commit(self, manifest: Manifest) -> None:

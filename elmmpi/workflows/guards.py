@@ -43,8 +43,9 @@ def require_memory(layout: Layout, config: Config, memory: int, source: str) -> 
         return
 
     def fits(ranks: int, neurons: int) -> bool:
+        """With a margin, since the free memory moves and the classes may not be counted yet."""
         settings = config.layout.model_copy(update={"row_shards": 1})
-        return choose_layout(replace(problem, neurons=neurons), ranks, settings, memory).memory <= memory
+        return choose_layout(replace(problem, neurons=neurons), ranks, settings, memory).memory <= 0.97 * memory
 
     problem, remedies = layout.problem, []
     more = range(layout.ranks, _MOST_RANKS)

@@ -12,6 +12,7 @@ import numpy as np
 from elmmpi.network.model import Head
 from elmmpi.settings.errors import InputError
 from elmmpi.state.atomic import replacing
+from elmmpi.state.hdf5_output import writing_hdf5
 
 Writer = Callable[[np.ndarray], None]
 """Takes the (k, c) scores of the next rows, which are NaN for a row that was skipped."""
@@ -31,11 +32,11 @@ def open_predictions(path: Path, model: Head, rows: int) -> Iterator[Writer]:
             with temporary.open("w", newline="", encoding="utf-8") as text:
                 yield _csv_writer(csv.writer(text, delimiter=delimiter).writerows, model)
         else:
-            with h5py.File(temporary, "w", locking=False) as file:
-                yield _hdf5_writer(file, model, rows)
+            with writing_hdf5(temporary) as (file, check):
+                yield _hdf5_writer(file, check, model, rows)
 
 
-def _hdf5_writer(file: h5py.File, model: Head, rows: int) -> Writer:
+def _hdf5_writer(file: h5py.File, check: Callable[[], None], model: Head, rows: int) -> Writer:
     example = model.decide(np.zeros((1, model.outputs)))
     is_text = example.dtype.kind == "U"
     dtype = h5py.string_dtype() if is_text else example.dtype
@@ -52,6 +53,7 @@ def _hdf5_writer(file: h5py.File, model: Head, rows: int) -> Writer:
             file.require_dataset("skipped", (rows,), bool, fillvalue=False)[here] = skipped
             decided[skipped] = _no_prediction(decided.dtype)
         predictions[here], all_scores[here] = decided.astype(object) if is_text else decided, scores
+        check()
 
     return write
 

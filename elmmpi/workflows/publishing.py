@@ -8,8 +8,6 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-import h5py
-
 from elmmpi import __version__
 from elmmpi.network.metrics import squared_error_metrics
 from elmmpi.network.model import Head
@@ -23,6 +21,7 @@ from elmmpi.solver.sums import Fit, SharedLayer, Sums
 from elmmpi.state.atomic import replacing
 from elmmpi.state.bundle import write_bundle
 from elmmpi.state.folder import Finished, Manifest
+from elmmpi.state.hdf5_output import writing_hdf5
 from elmmpi.state.records import Request, Run
 from elmmpi.workflows.scoring import Exam, score
 from elmmpi.workflows.session import Session
@@ -105,7 +104,7 @@ def _write_model(session: Session, head: Head, run: Run, hidden: SharedLayer) ->
     try:
         if team.is_root:
             with replacing(session.model_path) as temporary:
-                with h5py.File(temporary, "w", locking=False) as file:
+                with writing_hdf5(temporary) as (file, _):
                     write_model(file, head, [(group.settings.activation, group.size) for group in run.groups], pieces)
                 session.confirm_locks()
     except ElmError as error:
@@ -118,7 +117,7 @@ def _write_model(session: Session, head: Head, run: Run, hidden: SharedLayer) ->
 def _amend_model(session: Session, record: dict[str, Any]) -> None:
     with replacing(session.model_path) as temporary:
         shutil.copyfile(session.model_path, temporary)
-        with h5py.File(temporary, "r+", locking=False) as file:
+        with writing_hdf5(temporary, "r+") as (file, _):
             write_record(file, record)
         session.confirm_locks()
 

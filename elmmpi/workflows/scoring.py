@@ -35,7 +35,7 @@ def score(session: Session, sums: Sums, fit: Fit, exam: Exam) -> Metrics:
     tally, weights = Tally.empty(encoding.classes, encoding.outputs), fit.weights[slice(*hidden.span)]
     feed = Feed(session.team, hidden.team, table, [(0, table.rows)], encoding, sums.depth)
     with session.console.meter("Score", table.rows, "rows") as report:
-        for chunk in session.paced(feed):
+        for chunk in session.paced(feed.chunks()):
             scores = hidden.team.sum(np.ascontiguousarray(hidden.own.combined(chunk.z, weights, sums.engine)))
             if hidden.team.is_root:
                 tally += Tally.of(encoding.classes, scores + fit.bias, chunk.y, chunk.weight)

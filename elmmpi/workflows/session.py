@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -54,21 +54,25 @@ class Session:
         """That this command has taken, over all its jobs."""
         return self.earlier_seconds + self.console.elapsed
 
-    def paced(self, steps: Iterable[T], save: Callable[[], None] | None = None) -> Iterator[T]:
+    def paced(self, steps: Generator[T, None, None], save: Callable[[], None] | None = None) -> Iterator[T]:
         """The steps, with a pause to `save` when a checkpoint is due, and an end when any rank is told to stop.
 
         All ranks must have equally many steps. Errors that they note on the way are raised before anything is saved.
         """
         ballot, interval = Ballot(self.team), self.config.output.checkpoint_seconds
-        for step in steps:
-            yield step
-            if ballot.carried(stop_requested() or bool(save and time.monotonic() - self._saved_at >= interval)):
-                self.team.agree()
-                if save:
-                    save()
-                    self._saved_at = time.monotonic()
-                self.team.note(Stopped() if stop_requested() else None)
-                self.team.agree()
+        with closing(steps):  # so that an error leaves no file open
+            for step in steps:
+                yield step
+                if ballot.carried(stop_requested() or bool(save and time.monotonic() - self._saved_at >= interval)):
+                    self._pause(save)
+        self.team.agree()
+
+    def _pause(self, save: Callable[[], None] | None) -> None:
+        self.team.agree()
+        if save:
+            save()
+            self._saved_at = time.monotonic()
+        self.team.note(Stopped() if stop_requested() else None)
         self.team.agree()
 
     def checkpoint(self, **work: Any) -> None:

@@ -1,19 +1,20 @@
 """From whole sums to output weights. Collective."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
 from elmmpi.parallel.layout import Layout
 from elmmpi.parallel.tiling import Tile
-from elmmpi.parallel.tree import build_tree
+from elmmpi.parallel.tree import Node, build_tree
 from elmmpi.solver.dual import Dual
 from elmmpi.solver.primal import Primal
 from elmmpi.solver.ridge import Solution, solve_at
 from elmmpi.solver.schur import Subnetwork, Supply, TreeSolver
 from elmmpi.solver.sums import Fit, Sums
 from elmmpi.solver.tiled import TiledMatrix
-from elmmpi.state.bundle import Bundle
+from elmmpi.state.bundle import Bundle, Damaged
 from elmmpi.state.folder import StateFolder
 from elmmpi.workflows.session import Session
 from elmmpi.workflows.sources import Source
@@ -31,15 +32,16 @@ def solve(
     )
     supply = _from_state(session, sums) if layout.lean else _from_memory(sums)
 
-    def solve_tree(damping: float) -> Subnetwork:
-        stored = _stored_factor(session, sources[0], damping) if factored else None
-        root = build_tree(tiling, team.size, factored if stored else 0)
-        steps = sum(len(node.tiles) - 1 for node in root.bottom_up() if team.root in node.ranks and not node.stored)
-        with session.console.meter("Solve", steps) as report:
-            done = count(1)
-            return TreeSolver(tiling, form.system, damping, supply, stored, lambda: report(next(done))).solve(
-                team, root
-            )
+    def solve_tree(damping: float, factored: int = factored) -> Subnetwork:
+        try:
+            stored = _stored_factor(session, sources[0], damping) if factored else None
+            root = build_tree(tiling, team.size, factored if stored else 0)
+            return _climb(session, TreeSolver(tiling, form.system, damping, supply, stored), root)
+        except Damaged as damage:
+            if not (factored and damage.path.parent.name.startswith("factor")):
+                raise
+            session.console.warn(f"{damage.path} {damage.problem}, so the factor is computed again from the sums.")
+            return solve_tree(damping, 0)
 
     solution = solve_at(run.ridge, form.system, solve_tree)
     if solution.ridge != run.ridge:
@@ -49,6 +51,13 @@ def solve(
         )
     sums.gram.tiles.clear()
     return solution, form.fit(solution)
+
+
+def _climb(session: Session, solver: TreeSolver, root: Node) -> Subnetwork:
+    team, done = session.team, count(1)
+    steps = sum(len(node.tiles) - 1 for node in root.bottom_up() if team.root in node.ranks and not node.stored)
+    with session.console.meter("Solve", steps) as report:
+        return replace(solver, tick=lambda: report(next(done))).solve(team, root)
 
 
 def _from_memory(sums: Sums) -> Supply:

@@ -1,6 +1,6 @@
 """Making a job's passes, with checkpoints."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +24,7 @@ from elmmpi.workflows.scanning import scan_files
 from elmmpi.workflows.session import Session
 from elmmpi.workflows.stock import open_pairs
 
-Steps = tuple[Iterator[int], Callable[[], Spans]]
+Steps = tuple[Generator[int, None, None], Callable[[], Spans]]
 """Steps that yield how much of a pass is left, and a function that makes the sums whole and says what is left."""
 
 
@@ -75,8 +75,8 @@ class Streamer:
         feed = Feed(sums.team, sums.gram.team, self._table, current.spans, sums.encoding, sums.depth)
         adder = RowAdder(sums, known, current.sign)
 
-        def steps() -> Iterator[int]:
-            for chunk in feed:
+        def steps() -> Generator[int, None, None]:
+            for chunk in feed.chunks():
                 adder.add(chunk)
                 yield feed.rows_left
 
@@ -90,7 +90,7 @@ class Streamer:
         assert self.rows
         adder, left = NeuronAdder(self.sums, known, self.rows), list(current.spans)
 
-        def steps() -> Iterator[int]:
+        def steps() -> Generator[int, None, None]:
             for span, neurons in self.sums.hidden.pieces(current.spans, self.sums.depth):
                 adder.add(span, neurons)
                 left[:] = spans.without(left, [span])

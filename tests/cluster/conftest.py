@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+from tests.support import ROOT, classes, launch
+
+
+@pytest.fixture
+def rig():
+    """Run a shell script under tools/with-slurm or another wrapper that needs root."""
+
+    def run(wrapper, script, folder):
+        words = [ROOT / "tools" / wrapper] if isinstance(wrapper, str) else wrapper
+        probe = launch([*words, "true"])
+        if probe.status and not os.environ.get("ELMMPI_REQUIRE_RIGS"):
+            pytest.skip(probe.err.strip())
+        return launch([*words, "bash", "-euc", script], folder, {"JOBS": str(ROOT / "jobs")})
+
+    return run
+
+
+@pytest.fixture
+def long_work(work):
+    """A run whose stream takes seconds, because its chunks are tiny."""
+    work.data("a.h5", *classes(30_000))
+    return work.config(layout__chunk_rows=6, output__checkpoint_seconds=0.2)

@@ -1,0 +1,39 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from elmmpi.parallel import signals
+from elmmpi.workflows.session import Session
+from tests.support import Workspace, classes
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def work(tmp_path):
+    """A workspace with 211 rows of three classes in a.h5, and a config for them."""
+    workspace = Workspace(tmp_path)
+    workspace.data("a.h5", *classes(211))
+    return workspace.config()
+
+
+@pytest.fixture
+def stop_at(monkeypatch):
+    """Ask an in-process run to stop once it has committed this many checkpoints."""
+
+    def arm(count):
+        commit, left = Session.commit, [count]
+
+        def counting(session, manifest):
+            signals._asked.clear()
+            commit(session, manifest)
+            left[0] -= 1
+            if left[0] == 0:
+                signals._asked.append(True)
+
+        monkeypatch.setattr(Session, "commit", counting)
+
+    yield arm
+    signals._asked.clear()

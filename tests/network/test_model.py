@@ -1,0 +1,119 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import elmmpi
+from elmmpi.network.drawing import draw, extended
+from elmmpi.settings.schema import GroupSettings
+from tests.support import ROOT, Workspace, flip_a_bit
+
+NONE_IGNORED = np.zeros(6, bool)
+
+
+@given(st.integers(0, 200), st.integers(1, 200), st.sampled_from(["uniform", "normal"]))
+def test_a_neuron_depends_only_on_its_index(start, count, init):
+    small, large = (extended([], [GroupSettings(neurons=size, init=init)])[0] for size in (start + count, 500))
+    part, whole = draw(small, start, start + count, NONE_IGNORED), draw(large, 0, 500, NONE_IGNORED)
+    assert (part.weights == whole.weights[:, start : start + count]).all()
+    assert (part.bias == whole.bias[start : start + count]).all()
+
+
+def test_the_inits_have_their_distributions_and_groups_with_one_seed_differ():
+    groups = extended([], [GroupSettings(neurons=4000, init=init) for init in ("uniform", "uniform", "normal")])
+    first, second, normal = (draw(group, 0, 4000, NONE_IGNORED) for group in groups)
+    assert not np.isin(first.bias, second.bias).any()
+    assert abs(first.weights).max() <= 1 and abs(first.bias).max() <= 1
+    found = first.weights.var(), first.bias.var(), normal.weights.var(), normal.bias.var()
+    np.testing.assert_allclose(found, [1 / 3, 1 / 3, 1 / 6, 1], rtol=0.07)
+
+
+def test_a_loaded_model_follows_the_documented_layout(work):
+    work.config(neurons=1100).train()
+    x, model, reference = np.random.default_rng(1).standard_normal((2100, 5)), elmmpi.load(work.model), work.reference()
+    work.model.unlink()
+    np.testing.assert_allclose(model.transform(x), reference.hidden(x), atol=1e-13)
+    with ThreadPoolExecutor(4) as pool:
+        for scores in pool.map(model.scores, [x] * 4):
+            np.testing.assert_allclose(scores, reference.scores(x), atol=1e-12)
+    assert (model.predict(x.tolist()) == reference.classes[reference.scores(x).argmax(axis=1)]).all()
+    assert model.predict(x[:0]).shape == (0,) and isinstance(model, elmmpi.Model)
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (np.zeros((3, 4)), "rows of 5 inputs"),
+        (np.zeros(5), "X.None"),
+        ([[0, 0, np.nan, 0, 0]], r"X\[0, 2\] is NaN"),
+        ([list("abcde")], "real numbers"),
+    ],
+)
+def test_bad_rows_are_refused(work, x, message):
+    with pytest.raises(ValueError, match=message):
+        elmmpi.fit(work.path).predict(x)
+
+
+def test_others_can_read_the_model(work):
+    before = os.umask(0o022)
+    try:
+        work.config(data__test="a.h5").train()
+    finally:
+        os.umask(before)
+    assert work.model.stat().st_mode & 0o777 == 0o644
+
+
+def flip_in(name):
+    def damage(path):
+        with h5py.File(path) as file:
+            offset = file[name].id.get_offset()
+        flip_a_bit(path, (offset + 9.5) / path.stat().st_size)
+
+    return damage
+
+
+def edit(change):
+    def damage(path):
+        with h5py.File(path, "r+") as file:
+            change(file)
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: os.truncate(path, 3000), "may be damaged"),
+        (lambda path: path.write_text("hello"), "not an HDF5 file"),
+        (lambda path: path.unlink(), "does not exist"),
+        (flip_in("hidden/0/weights"), "checksum"),
+        (flip_in("output/weights"), "checksum"),
+        (edit(lambda file: file.attrs.modify("format_version", 2)), "newer"),
+        (edit(lambda file: file.pop("output/bias")), "damaged"),
+        (edit(lambda file: file["hidden/0"].attrs.modify("activation", "swish")), "swish"),
+        (edit(lambda file: file.attrs.pop("format")), "not an elmmpi model"),
+    ],
+)
+def test_a_damaged_or_newer_model_is_refused(work, damage, message):
+    work.train()
+    damage(work.model)
+    work.command("predict", work.model, "a.h5", "--out", "p.h5").refused(message)
+    with pytest.raises(elmmpi.InputError, match=message):
+        elmmpi.load(work.model)
+
+
+@pytest.mark.parametrize("sample", sorted(path.name for path in (ROOT / "tests" / "samples").glob("format-*")))
+def test_files_of_every_released_format_still_open(tmp_path, sample):
+    """Each sample holds a finished run, and an unfinished growth to 90 neurons beside it."""
+    work = Workspace(shutil.copytree(ROOT / "tests" / "samples" / sample, tmp_path / "moved"))
+    with h5py.File(work.folder / "a.h5") as file:
+        x, scores = file["X"][...], file["scores"][...]
+        work.rows["a.h5"] = x, file["y"].asstr()[...].astype(str)
+    np.testing.assert_allclose(elmmpi.load(work.model).scores(x), scores, atol=1e-12)
+    assert "Resuming" in work.run("grow", "--to", 90).ok().err
+    work.assert_exact()

@@ -1,0 +1,91 @@
+import json
+import os
+import sys
+
+import pytest
+
+from elmmpi.parallel import resources
+from elmmpi.parallel.team import Team
+from tests.support import launch, python
+
+NO_MPI = "import sys; sys.modules['mpi4py'] = None; from elmmpi.__main__ import main; sys.exit(main(sys.argv[1:]))"
+SLURM_SHELL = {"SLURM_STEP_NUM_TASKS": "4", "PMI_SIZE": "4", "PMI_RANK": "0", "SLURM_PTY_PORT": "1234"}
+
+
+@pytest.mark.parametrize("env", [{}, {"SLURM_NTASKS": "8"}, SLURM_SHELL], ids=["plain", "batch script", "srun --pty"])
+def test_without_a_launcher_no_mpi_library_is_needed(work, env):
+    for words in (["train", "config.yaml"], ["predict", "model.h5", "a.h5", "--out", "p.csv"]):
+        launch(python(1, "-c", NO_MPI, *words), work.folder, env).ok()
+    work.assert_exact()
+
+
+def test_a_launcher_without_a_library_gets_a_message(work):
+    launch(python(1, "-c", NO_MPI, "train", work.path), env={"PMI_SIZE": "2"}).refused("no MPI library")
+
+
+@pytest.mark.launches
+def test_separate_worlds_are_refused(work):
+    ran = launch(python(1, "-m", "elmmpi.train", work.path), env={"SLURM_STEP_NUM_TASKS": "3"})
+    ran.refused("started 3 processes", "world of its own")
+    assert not work.model.exists()
+
+
+@pytest.mark.launches
+def test_a_bug_on_one_rank_ends_all_ranks(work):
+    program = """
+import sys
+from mpi4py import MPI
+from elmmpi import train
+from elmmpi.solver import kernels
+if MPI.COMM_WORLD.rank == 1:
+    kernels.cholesky = lambda tile: 1 / 0
+sys.exit(train.main(sys.argv[1:]))"""
+    ran = launch(python(3, "-c", program, work.path))
+    assert ran.status not in (0, 2, 75) and "rank 1 failed" in ran.err and "ZeroDivisionError" in ran.err
+    assert not work.model.exists()
+
+
+@pytest.mark.launches
+def test_bad_arguments_are_reported_once(work):
+    work.command("train", "--bogus", "config.yaml", ranks=3).refused("--bogus")
+
+
+@pytest.mark.launches
+def test_fit_works_on_any_communicator_and_raises_on_all_its_ranks(work):
+    program = """
+import elmmpi, yaml
+from mpi4py import MPI
+side = int(MPI.COMM_WORLD.rank > 0)
+comm = MPI.COMM_WORLD.Split(side)
+config = yaml.safe_load(open("config.yaml")) | {"output": {"model": f"{side}.h5"}}
+assert elmmpi.fit(config, comm=comm).record["training"]["layout"]["ranks"] == comm.size
+try:
+    elmmpi.fit(config | {"task": "bogus"}, comm=comm)
+except elmmpi.InputError:
+    comm.Barrier()
+else:
+    comm.Abort(9)"""
+    launch(python(3, "-c", program), work.folder).ok()
+    work.assert_exact(model="0.h5")
+    work.assert_exact(model="1.h5")
+
+
+@pytest.mark.launches
+def test_ranks_share_the_cores_when_no_thread_variable_is_set(work, monkeypatch):
+    for name in resources._THREAD_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    work.train(ranks=8)
+    program = "import elmmpi; print(elmmpi.load('model.h5').record['training']['layout']['threads'])"
+    assert json.loads(launch([sys.executable, "-c", program], work.folder).out) <= max(1, os.cpu_count() // 8)
+    work.assert_exact()
+
+
+def test_a_thread_count_that_the_user_set_is_kept(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "5")
+    assert resources.survey(Team()).threads == 5
+
+
+def test_a_cgroup_limit_counts(monkeypatch):
+    monkeypatch.setattr(resources, "_cgroup_values", lambda name, *_: ["max", "123456"] if name == "memory.max" else [])
+    found = resources.survey(Team())
+    assert (found.memory, found.memory_source) == (123456, "the cgroup's limit")

@@ -1,0 +1,166 @@
+"""What the tests share: small problems on disk, and ways to run commands on them."""
+
+import contextlib
+import io
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import psutil
+import yaml
+
+from elmmpi.__main__ import main
+from tools.bench.reference import Reference
+
+ROOT = Path(__file__).resolve().parents[1]
+TIMEOUT = 120
+ENVIRONMENT = {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "PYTHONPATH": str(ROOT),
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+}
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    def ok(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *phrases, status=2):
+        """One message that holds all the phrases, and no traceback."""
+        assert self.status == status, (self.status, self.err)
+        assert "Traceback" not in self.err, self.err
+        messages = [line for line in self.err.splitlines() if line.startswith("elmmpi") and ": error: " in line]
+        assert len(messages) == 1, self.err
+        for phrase in phrases:
+            assert phrase in messages[0], messages[0]
+        return self
+
+
+def start(words, cwd=None, env=None, **options):
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    variables = os.environ | ENVIRONMENT | (env or {})
+    return psutil.Popen(list(map(str, words)), cwd=cwd, env=variables, text=True, **streams)
+
+
+def finish(process, timeout=TIMEOUT):
+    try:
+        out, err = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        for member in [*process.children(recursive=True), process]:
+            member.kill()
+        raise AssertionError(f"timed out: {process.communicate()}") from None
+    return Ran(process.returncode, out, err)
+
+
+def launch(words, cwd=None, env=None, timeout=TIMEOUT):
+    return finish(start(words, cwd, env), timeout)
+
+
+def python(ranks, *words):
+    return [*(["mpirun", "-n", ranks] if ranks > 1 else []), sys.executable, *words]
+
+
+def in_process(*words):
+    """A command on one rank, without the cost of starting Python."""
+    out, err = io.StringIO(), io.StringIO()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)}
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            status = main(list(map(str, words)))
+        except SystemExit as ending:
+            status = ending.code
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+    return Ran(status, out.getvalue(), err.getvalue())
+
+
+def classes(rows, inputs=5, seed=0, labels=(1, 2, 4)):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((rows, inputs))
+    return x, np.array(labels)[(x[:, : len(labels)] + 0.3 * rng.standard_normal((rows, len(labels)))).argmax(axis=1)]
+
+
+def targets(rows, inputs=5, seed=0, outputs=2):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((rows, inputs))
+    return x, np.sin(x[:, :outputs]) * 10.0 ** np.arange(outputs) + 50 + 0.1 * rng.standard_normal((rows, outputs))
+
+
+class Workspace:
+    """A folder with data files, config.yaml, and model.h5."""
+
+    def __init__(self, folder):
+        self.folder, self.rows = folder, {}
+        self.model, self.state, self.path = folder / "model.h5", folder / "model.state", folder / "config.yaml"
+
+    def data(self, name, x, y=None, **more):
+        self.rows[name] = x, y
+        with h5py.File(self.folder / name, "w") as file:
+            for key, values in {"X": x, "y": y, **more}.items():
+                if values is not None:
+                    is_text = np.asarray(values).dtype.kind == "U"
+                    file[key] = np.asarray(values, object).astype(h5py.string_dtype()) if is_text else values
+        return self.folder / name
+
+    def config(self, files="a.h5", neurons=23, task="classification", **keys):
+        """A key such as solver__ridge stands for solver.ridge."""
+        tree = {
+            "task": task,
+            "data": {"train": {"file": files}},
+            "network": {"neurons": neurons},
+            "solver": {"ridge": 0.1},
+            "output": {"model": "model.h5"},
+        }
+        for dotted, value in keys.items():
+            *parents, last = dotted.split("__")
+            section = tree
+            for key in parents:
+                section = section.setdefault(key, {})
+            section[last] = value
+        self.path.write_text(yaml.safe_dump(tree))
+        return self
+
+    def command(self, *words, ranks=1):
+        if ranks > 1:
+            return launch(python(ranks, "-m", f"elmmpi.{words[0]}", *words[1:]), self.folder)
+        with contextlib.chdir(self.folder):
+            return in_process(*words)
+
+    def run(self, command, *words, ranks=1):
+        return self.command(command, self.path, *words, ranks=ranks)
+
+    def train(self, *words, ranks=1):
+        return self.run("train", *words, ranks=ranks).ok()
+
+    def reference(self, name="model.h5"):
+        return Reference(self.folder / name)
+
+    def joined(self, *names):
+        return [np.concatenate([self.rows[name][part] for name in names or ["a.h5"]]) for part in (0, 1)]
+
+    def assert_exact(self, *names, model="model.h5", tolerance=1e-9, **options):
+        assert self.reference(model).distance(*self.joined(*names), **options) < tolerance
+
+    def contents(self):
+        """Every file's bytes, to show that a command changed nothing."""
+        return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
+
+
+def flip_a_bit(path, fraction=0.5):
+    raw = bytearray(path.read_bytes())
+    raw[int(fraction * len(raw))] ^= 4
+    path.write_bytes(raw)

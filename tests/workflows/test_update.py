@@ -1,0 +1,113 @@
+import shutil
+
+import pytest
+
+from elmmpi.data.shards import FileShard
+from tests.support import classes, targets
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The names of the files whose rows are read."""
+    names, open_shard = set(), FileShard.open
+    monkeypatch.setattr(
+        FileShard, "open", lambda shard: (names.add(shard.path.rpartition("/")[2]), open_shard(shard))[1]
+    )
+    return names
+
+
+@pytest.mark.parametrize("neurons", [23, 230, 400], ids=["primal", "crossing", "dual"])
+def test_only_new_files_are_read_and_they_may_bring_a_class(work, opened, neurons):
+    work.config("?.h5", neurons).train()
+    old = work.reference()
+    work.data("b.h5", *classes(60, seed=1, labels=(1, 3, 4)))
+    opened.clear()
+    work.run("update").ok()
+    new = work.reference()
+    assert opened == {"b.h5"} and new.classes.tolist() == [1, 2, 3, 4]
+    assert (new.offset == old.offset).all() and (new.groups[0][1] == old.groups[0][1]).all()
+    work.assert_exact("a.h5", "b.h5")
+    before = work.contents()
+    assert "nothing to do" in work.run("update").ok().out and work.contents() == before
+
+
+@pytest.mark.parametrize("neurons", [23, 230, 400])
+def test_a_purged_file_stays_in_the_sums(work, neurons):
+    work.config(neurons=neurons).train()
+    (work.folder / "a.h5").unlink()
+    work.data("b.h5", *classes(60, seed=1))
+    assert "still in the sums" in work.config("b.h5", neurons).run("update").ok().err
+    work.assert_exact("a.h5", "b.h5")
+
+
+@pytest.mark.parametrize("neurons", [23, 400])
+def test_another_ridge_or_fewer_neurons_read_no_file(work, opened, neurons):
+    work.config(neurons=neurons).train()
+    opened.clear()
+    for words in (["--set", "solver.ridge=7"], ["--shrink-to", 11], ["--shrink-to", 11]):
+        work.run("update", *words).ok()
+        work.assert_exact()
+    assert not opened and len(work.reference().weights) == 11
+    work.run("update", "--shrink-to", 12).refused("grow --to 12")
+
+
+@pytest.mark.parametrize("neurons", [23, 400])
+def test_forgetting_takes_the_rows_and_their_class_away_once(work, neurons):
+    work.data("b.h5", *classes(60, seed=1, labels=(1, 3)))
+    work.config("?.h5", neurons).train()
+    for _ in range(2):
+        assert "still lists" in work.run("update", "--forget", "b.h5").ok().err
+        work.assert_exact("a.h5")
+        assert work.reference().classes.tolist() == [1, 2, 4]
+    work.config("a.h5", neurons).run("update", "--forget", "a.h5").refused("No training rows would be left")
+
+
+def test_forgetting_huge_values_stays_exact(work):
+    work.data("a.h5", *targets(200))
+    work.config("?.h5", task="regression", network__activation="relu").train()
+    work.data("b.h5", *(1e9 * values for values in targets(20, seed=1)))
+    assert "far outside the stored scaling" in work.run("update").ok().err
+    work.run("update", "--forget", "b.h5").ok()
+    work.assert_exact("a.h5")
+
+
+def test_ordinary_new_rows_get_no_warning(work):
+    work.config("?.h5").train()
+    work.data("b.h5", *classes(600, seed=1))
+    assert "Warning" not in work.run("update").ok().err
+
+
+def test_a_corrected_file_replaces_its_earlier_version(work):
+    work.data("b.h5", *classes(60, seed=1))
+    work.config("?.h5").train()
+    shutil.move(work.folder / "b.h5", work.folder / "b.old")
+    work.data("b.h5", *classes(60, seed=2))
+    work.run("update").refused("b.h5 has changed")
+    work.run("update", "--forget", "b.old").ok()
+    work.assert_exact("a.h5", "b.h5")
+
+
+@pytest.mark.parametrize(
+    ("make", "words", "message"),
+    [
+        (lambda work: shutil.copy(work.folder / "a.h5", work.folder / "b.h5"), [], "same rows"),
+        (lambda work: work.data("a.h5", *classes(300)), [], "a.h5 has changed"),
+        (lambda work: work.data("b.h5", *classes(9, inputs=4)), [], "4 columns"),
+        (lambda work: work.data("other.h5", *classes(9)), ["--forget", "other.h5"], "not in this run"),
+        (lambda work: None, ["--forget", "nothing.h5"], "does not exist"),
+    ],
+)
+def test_refusals_change_nothing(work, make, words, message):
+    work.config("?.h5").train()
+    make(work)
+    before = work.contents()
+    work.run("update", *words).refused(message)
+    assert work.contents() == before
+
+
+def test_a_change_is_noticed_after_the_whole_folder_has_moved(work, tmp_path_factory):
+    work.train()
+    moved = type(work)(shutil.copytree(work.folder, tmp_path_factory.mktemp("moved") / "run"))
+    assert "nothing to do" in moved.run("update").ok().out
+    moved.data("a.h5", *classes(211, seed=9))
+    moved.run("update").refused("has changed")
