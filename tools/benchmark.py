@@ -21,7 +21,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
     benchmark.__name__: benchmark
     for family in (
         (speed.accuracy, speed.hpelm, speed.memory, speed.large, speed.largest, speed.prediction),
-        (scaling.ranks, scaling.rows, scaling.big_file, scaling.two_hosts, scaling.cost_model),
+        (scaling.ranks, scaling.rows, scaling.big_file, scaling.two_hosts, scaling.cost_model, scaling.projection),
         (reuse.growth, reuse.new_rows, reuse.wide),
         (cluster.stopping, cluster.plan),
     )
@@ -35,6 +35,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(BENCHMARKS)}; by default all")
     parser.add_argument("--repeats", type=int, default=3, help="of each timing; the median counts")
     parser.add_argument("--scratch", type=Path, help="where to put temporary files")
+    parser.add_argument("--plots", type=Path, metavar="FOLDER", help="draw the plots there, as in docs/figures")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.names) - BENCHMARKS.keys():
         parser.error(f"no benchmark is called {unknown.pop()}")
@@ -45,7 +46,7 @@ def main() -> None:
     print(f"{platform.machine()}, {gemm['kernel']}: dgemm at {gemm['rate'] / 1e9:.0f} GFLOP/s\n")
     print("| Benchmark | Measure | Result |\n|---|---|---|")
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
-        bench = Bench(arguments.data.resolve(), Path(scratch).resolve(), arguments.repeats)
+        bench = Bench(arguments.data.resolve(), Path(scratch).resolve(), arguments.repeats, arguments.plots)
         for name in arguments.names or BENCHMARKS:
             for measure, result in BENCHMARKS[name](bench):
                 print(f"| `{name}` | {measure} | {result} |", flush=True)

@@ -15,4 +15,5 @@ if [[ $(cat "$VENV/installed" 2>/dev/null) != "$wanted" ]]; then
     "$VENV/bin/python" -m pip install --quiet --editable "${root}[$EXTRAS]"
     echo "$wanted" >"$VENV/installed"
 fi
+"$VENV/bin/python" -m compileall -q "$root/elmmpi" # or every rank of every launch may compile it again
 export PATH=$VENV/bin:$PATH

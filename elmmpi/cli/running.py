@@ -3,6 +3,8 @@
 Nothing heavy is imported until the signals are caught, because a scheduler's signal may come at any moment.
 """
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -12,7 +14,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from elmmpi.parallel import signals
-from elmmpi.parallel.launcher import launched_rank
+from elmmpi.parallel.launcher import launched_rank, start_blas_with_one_thread
 from elmmpi.settings.errors import ElmError, Stopped
 
 if TYPE_CHECKING:
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 def run_together(work: Callable[["Team"], str]) -> int:
     """Run on all ranks that the launcher started. The root prints the text that `work` returns."""
     signals.listen()
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # nor is there a need to collect them on the way out
+    start_blas_with_one_thread()
     from elmmpi.parallel.world import open_team
 
     team = None

@@ -14,7 +14,7 @@ from elmmpi.parallel.spans import Span, Spans
 from elmmpi.settings.errors import InputError
 
 T = TypeVar("T")
-_BLOCK_VALUES = 2**19
+_BLOCK_VALUES = 2**18
 
 
 @dataclass(frozen=True)

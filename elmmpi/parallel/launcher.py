@@ -7,6 +7,8 @@ from contextlib import suppress
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK", "PALS_RANKID")
 _LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
+THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "OMP_NUM_THREADS")
+_ONE_THREAD_FOR_NOW = "01"  # spelt so that it can be told from a user's 1
 
 
 def launched_size() -> int | None:
@@ -24,6 +26,23 @@ def launched_rank() -> int:
         return 0
     numbers = (os.environ.get(name, "") for name in (*_RANKS, "SLURM_PROCID"))
     return next((int(number) for number in numbers if number.isdigit()), 0)
+
+
+def start_blas_with_one_thread() -> None:
+    """Call before NumPy is imported, or every rank starts a spinning thread for each core of its host."""
+    if launched_size() != 1 and not threads_set_by_user():
+        os.environ["OPENBLAS_NUM_THREADS"] = _ONE_THREAD_FOR_NOW
+
+
+def threads_set_by_user() -> int:
+    """0 if no number is set."""
+    names = (name for name in THREAD_VARIABLES if os.environ.get(name) != _ONE_THREAD_FOR_NOW)
+    return next(filter(None, map(number_in, names)), 0)
+
+
+def number_in(variable: str) -> int:
+    text = os.environ.get(variable, "").split(",")[0].strip()
+    return int(text) if text.isdigit() else 0
 
 
 def shows_on_terminal() -> bool:

@@ -11,9 +11,8 @@ from pathlib import Path
 import psutil
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from elmmpi.parallel.launcher import number_in, threads_set_by_user
 from elmmpi.parallel.team import Team
-
-_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "OMP_NUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,10 @@ def survey(team: Team) -> Resources:
     share = sum(1 / users[core] for core in cores)
     if len(users) > (physical := psutil.cpu_count(logical=False) or len(users)):
         share *= physical / len(users)  # hyperthreads add nothing to BLAS
-    share = min(share, _cpu_quota() / len(neighbours), _number("SLURM_CPUS_PER_TASK") or share)
+    share = min(share, _cpu_quota() / len(neighbours), number_in("SLURM_CPUS_PER_TASK") or share)
     limits = _memory_limits(len(neighbours), sum(held for _, held in neighbours))
     memory, source = team.reduce(min(limits), min)
-    threads = _threads_set_by_user() or max(1, int(share + 1e-6))
+    threads = threads_set_by_user() or max(1, int(share + 1e-6))
     return Resources(threads, len({name for name, *_ in everyone}), int(memory), source)
 
 
@@ -65,25 +64,16 @@ def _allowed_cores() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
-def _threads_set_by_user() -> int:
-    return next(filter(None, map(_number, _THREAD_VARIABLES)), 0)
-
-
-def _number(variable: str) -> int:
-    text = os.environ.get(variable, "").split(",")[0].strip()
-    return int(text) if text.isdigit() else 0
-
-
 def _memory_limits(ranks_here: int, held_here: int) -> Iterator[tuple[float, str]]:
     """Every bound on the bytes of one rank on this host, with its name."""
     yield (psutil.virtual_memory().available + held_here) / ranks_here, "the host's free memory"
     for text in _cgroup_values("memory.max", "memory", "memory.limit_in_bytes"):
         if text.isdigit():
             yield int(text) / ranks_here, "the cgroup's limit"
-    if megabytes := _number("SLURM_MEM_PER_NODE"):
+    if megabytes := number_in("SLURM_MEM_PER_NODE"):
         yield megabytes * 2**20 / ranks_here, "SLURM's --mem"
-    if megabytes := _number("SLURM_MEM_PER_CPU"):
-        cpus = max(_number("SLURM_CPUS_ON_NODE") / ranks_here, _number("SLURM_CPUS_PER_TASK"), 1)
+    if megabytes := number_in("SLURM_MEM_PER_CPU"):
+        cpus = max(number_in("SLURM_CPUS_ON_NODE") / ranks_here, number_in("SLURM_CPUS_PER_TASK"), 1)
         yield megabytes * 2**20 * cpus, "SLURM's --mem-per-cpu"
 
 

@@ -1,5 +1,6 @@
 """Starting MPI, and ending all ranks together."""
 
+import math
 import sys
 import time
 import traceback
@@ -22,14 +23,15 @@ def open_team(comm: Any = None) -> Iterator[Team]:
         yield Team()
         return
     # Copies keep our messages apart from the caller's, and the farewell apart from both.
-    work, farewell = comm.Dup(), comm.Dup()
+    (work, first), (farewell, second) = comm.Idup(), comm.Idup()
+    _completes(first, second, seconds=math.inf)
     team = Team(work)
     ending: ElmError | None = None
     try:
         yield team
     except ElmError as error:
         ending = error
-        if not _all_arrive(farewell):
+        if not _completes(farewell.Ibarrier(), seconds=_PATIENCE_SECONDS):
             _abort(comm)
     except BaseException:
         _abort(comm)
@@ -64,9 +66,9 @@ def world() -> Any:
     return MPI.COMM_WORLD
 
 
-def _all_arrive(comm: Any) -> bool:
-    request, deadline = comm.Ibarrier(), time.monotonic() + _PATIENCE_SECONDS
-    while not request.Test():
+def _completes(*requests: Any, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not all(request.Test() for request in requests):
         if time.monotonic() > deadline:
             return False
         time.sleep(0.002)

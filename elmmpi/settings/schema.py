@@ -89,6 +89,12 @@ class Solver(Section):
     precision: Literal["double", "mixed"] = "double"
     form: Auto | Form = "auto"
 
+    @model_validator(mode="after")
+    def _mixed_has_a_ridge(self) -> Self:
+        if self.precision == "mixed" and self.ridge == 0:
+            raise ValueError("ridge 0 needs precision: double, because it would fit float32's rounding errors")
+        return self
+
 
 class LayoutSettings(Section):
     """How the work is spread. None of it changes the model beyond rounding."""

@@ -69,22 +69,29 @@ class Dual:
         u, v = np.column_stack([ones, a]), np.column_stack([share @ a + lift - a, -ones])
         rhs = centred if intercept else centred + self._q * self._y_mean
         spread = trace / len(sums.margins.shift)
-        self.system = System(u, v * intercept, self._q[:, 0], rhs, diagonal, spread)
+        self.system = System(u, v * intercept, self._q[:, 0], rhs, diagonal, spread, sums.dtype)
 
     def fit(self, solution: Solution) -> Fit:
         """One pass over the neurons gives W and the fitted values. Their residual shows what K's rounding has cost."""
         rhs, beta = self.system.rhs, solution.weights
         weights, fitted = self._expand(beta)
-        for _ in range(_MOST_REFINEMENTS):
+        for refinements in range(_MOST_REFINEMENTS + 1):
             residual = rhs - self._weighted(fitted) - solution.ridge * beta
-            if self._sums.team.broadcast((abs(residual).max(axis=0) <= 1e-10 * abs(rhs).max(axis=0)).all()):
+            sizes = np.linalg.norm(rhs, axis=0)
+            error = self._sums.team.broadcast(
+                float(np.max(np.linalg.norm(residual, axis=0) / np.where(sizes, sizes, 1)))
+            )
+            if error <= 1e-10 or refinements == _MOST_REFINEMENTS:
                 break
             step = solution.resolve(residual)
             more_weights, more_fitted = self._expand(step)
             beta, weights, fitted = beta + step, weights + more_weights, fitted + more_fitted
         bias = self._y_mean - self._sums.margins.shift @ weights - self._share @ fitted
         errors = np.square(rhs - self._weighted(fitted)).sum(axis=0)
-        return Fit(weights, bias if self._intercept else np.zeros_like(bias), errors, self._y_spread, self._weight)
+        bias = bias if self._intercept else np.zeros_like(bias)
+        return Fit(
+            weights, bias, errors, self._y_spread, self._weight, None if self._sums.dtype == np.float64 else error
+        )
 
     def _weighted(self, fitted: np.ndarray) -> np.ndarray:
         return self._q * (fitted - self._share @ fitted if self._intercept else fitted)

@@ -5,13 +5,30 @@ So the same routines are called through the pointers that SciPy exports for Cyth
 """
 
 import ctypes
+import os
+import sys
 from collections.abc import Callable
 from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cython_blas, cython_lapack
+import scipy
 
+
+def _capsules(module: str) -> dict[str, Any]:
+    """Load one extension without the rest of scipy.linalg, whose hundreds of files every rank would wait for."""
+    name = f"scipy.linalg.{module}"
+    if (loaded := sys.modules.get(name)) is None:
+        spec = PathFinder.find_spec(name, [os.path.join(folder, "linalg") for folder in scipy.__path__])
+        assert spec and spec.loader
+        spec.loader.exec_module(loaded := module_from_spec(spec))
+        sys.modules.pop(name, None)  # or a later import of scipy.linalg would not make it an attribute
+    return loaded.__pyx_capi__
+
+
+_CAPSULES = _capsules("cython_blas") | _capsules("cython_lapack")
 # BLAS solves triangles more slowly than it multiplies, so wider ones are halved until most of the work is products.
 _NARROW = 128
 _flops = [0.0]
@@ -97,7 +114,7 @@ def _call(name: str, result: np.ndarray, *arguments: Any) -> None:
 
 @cache
 def _routine(name: str) -> Callable[..., None]:
-    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
+    capsule = _CAPSULES[name]
     label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)

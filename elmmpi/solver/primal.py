@@ -63,7 +63,7 @@ class Primal:
             u, v = [*u, self._h_mean], [*v, weight * self._h_mean]
             rhs += weight * np.outer(self._h_mean, self._y_mean)
         spread = max(float(np.mean(diagonal - weight * h_excess**2)), 0.0)
-        self.system = System(np.column_stack(u), np.column_stack(v), None, rhs, diagonal, spread)
+        self.system = System(np.column_stack(u), np.column_stack(v), None, rhs, diagonal, spread, sums.dtype)
 
     def fit(self, solution: Solution) -> Fit:
         """The training error follows from the sums: ‖Y − HW‖² = YᵀY − WᵀT − Wᵀ(T − GW)."""

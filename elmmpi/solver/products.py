@@ -25,15 +25,15 @@ class PanelProducts:
         block = self._team.rank - self._team.root
         self._start, stop = self._tiling.block(block)
         self._width = stop - self._start
-        own = self._tiling.tiles_in((self._start, stop))
+        self._own = own = self._tiling.tiles_in((self._start, stop))
 
         needs = np.where(known, -1, owners)
         self._sends = [(t, int(b)) for t in own for b in np.union1d(needs[t], needs[:, t]) if b not in (-1, block)]
         self._local: list[Tile] = []
         self._foreign: dict[int, list[Tile]] = {}
-        for tile in (tile for tile in gram.tiles if not known[tile]):
-            others = [index for index in tile if index not in own]
-            (self._foreign.setdefault(others[0], []) if others else self._local).append(tile)
+        for i, j in np.argwhere(needs == block).tolist():
+            others = [index for index in (i, j) if index not in own]
+            (self._foreign.setdefault(others[0], []) if others else self._local).append((i, j))
         # Each rank starts with its neighbour in the ring, so that they do not all ask the same one first.
         self._order = sorted(self._foreign, key=lambda t: (t - own.stop) % self._tiling.count)
 
@@ -54,7 +54,7 @@ class PanelProducts:
 
     def add(self, panel: np.ndarray, sign: float) -> None:
         team = self._team
-        columns = {t: panel[:, self._tiling.of(t, self._start)] for t in self._tiling.tiles_in(self._block)}
+        columns = {tile: panel[:, self._tiling.of(tile, self._start)] for tile in self._own}
         self._sending[:] = [team.send(columns[tile], team.root + block, Tag.PANEL) for tile, block in self._sends]
         asked = self._ask(len(panel))
         coming = deque(next(asked) for _ in self._slots)
@@ -65,10 +65,6 @@ class PanelProducts:
             self._update(self._foreign[tile], columns | {tile: values}, sign)
             coming.extend(filter(None, [next(asked, None)]))
 
-    @property
-    def _block(self) -> tuple[int, int]:
-        return self._start, self._start + self._width
-
     def _ask(self, depth: int) -> Iterator[tuple[int, np.ndarray, Request]]:
         for tile, slot in zip(self._order, cycle(self._slots)):
             values = _shaped(slot, depth, self._tiling.width(tile))
@@ -77,13 +73,16 @@ class PanelProducts:
     def _update(self, tiles: list[Tile], columns: dict[int, np.ndarray], sign: float) -> None:
         for i, j in tiles:
             self._team.poll()
-            sums = self._gram.tiles[i, j]
             if self._scratch is None:
-                kernels.add_product(columns[i], columns[j], sums, sign)
+                kernels.add_product(columns[i], columns[j], self._gram.tiles[i, j], sign)
             else:
-                product = _shaped(self._scratch, *sums.shape)
+                product = _shaped(self._scratch, self._tiling.width(i), self._tiling.width(j))
                 kernels.add_product(columns[i], columns[j], product, sign, keep=0.0)
-                sums += product
+                self._take(i, j, product)
+
+    def _take(self, i: int, j: int, product: np.ndarray) -> None:
+        """Add a float32 product to the float64 sums."""
+        self._gram.tiles[i, j] += product
 
 
 def pool_shards(team: Team, gram: TiledMatrix) -> None:

@@ -88,3 +88,5 @@ class Fit:
     spread: np.ndarray
     """(c,) each: weighted sums of squares, of the errors and of the targets' deviations from their mean."""
     weight: float
+    rounding_error: float | None = None
+    """In mixed precision: of the scores, relative to their spread."""

@@ -26,6 +26,8 @@ class System:
     """(size,): of the sums."""
     spread: float
     """The mean diagonal of the centred G, against which a ridge is large or small."""
+    dtype: type = np.float64
+    """Of the products that made the sums."""
 
     def __post_init__(self) -> None:
         if not all(np.isfinite(values).all() for values in (self.u, self.v, self.rhs, self.diagonal)):
@@ -43,4 +45,5 @@ class System:
     def noise(self) -> np.ndarray:
         """(size,): a squared pivot below this is made of rounding errors."""
         size = self.diagonal + abs(self.u * self.v).sum(axis=1)
-        return 16 * np.finfo(float).eps * size * (1 if self.d is None else self.d**2)
+        relative = 16 * np.finfo(np.float64).eps if self.dtype == np.float64 else np.finfo(np.float32).eps
+        return float(relative) * size * (1 if self.d is None else self.d**2)

@@ -30,6 +30,8 @@ def describe_results(head: Head) -> Lines:
     for name, metrics in head.record.get("metrics", {}).items():
         remark = " (of the scores against one-hot labels)" * (name == "train" and head.classes is not None)
         lines.append((name.capitalize(), headline(metrics) + remark))
+        if (error := metrics.get("rounding_error")) is not None:
+            lines.append(("Mixed", f"precision moves the scores by about {error:.0e} of their spread, against float64"))
     if timings := head.record.get("timings"):
         phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in timings["phases"].items())
         lines.append(("Time", f"{duration(timings['total'])}: {phases}"))

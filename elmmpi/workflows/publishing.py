@@ -3,9 +3,9 @@
 import os
 import platform
 import shutil
+import sys
 from dataclasses import replace
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
 from elmmpi import __version__
@@ -56,6 +56,8 @@ def publish(
     seconds = team.broadcast(session.seconds + (base.seconds if base else 0))
     kept = sum(file.content.kept for file in run.files)
     metrics = {"train": {"rows": kept} | squared_error_metrics(fit.errors, fit.spread, fit.weight)}
+    if fit.rounding_error is not None:
+        metrics["train"]["rounding_error"] = fit.rounding_error
     record = {
         "config": session.config.model_dump(mode="json"),
         "versions": _versions(),
@@ -173,5 +175,5 @@ def _timings(session: Session) -> dict[str, Any]:
 
 
 def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("numpy", "scipy", "h5py")}
+    libraries = {name: sys.modules[name].__version__ for name in ("numpy", "scipy", "h5py")}
     return {"elmmpi": __version__, "python": platform.python_version(), **libraries, "blas": blas_kernel()}

@@ -5,10 +5,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
+import numpy as np
+
+from elmmpi.data.table import Rows
 from elmmpi.parallel.layout import Layout
 from elmmpi.parallel.tiling import Tile
 from elmmpi.parallel.tree import Node, build_tree
 from elmmpi.solver.dual import Dual
+from elmmpi.solver.precision import rounding_error
 from elmmpi.solver.primal import Primal
 from elmmpi.solver.ridge import Solution, solve_at
 from elmmpi.solver.schur import Subnetwork, Supply, TreeSolver
@@ -16,9 +20,13 @@ from elmmpi.solver.sums import Fit, Sums
 from elmmpi.solver.tiled import TiledMatrix
 from elmmpi.state.bundle import Bundle, Damaged
 from elmmpi.state.folder import StateFolder
+from elmmpi.state.records import Run
 from elmmpi.workflows.session import Session
 from elmmpi.workflows.sources import Source
 from elmmpi.workflows.streaming import Streamer
+
+_CHECKED_ROWS = 512
+_MOST_ROUNDING_ERROR = 1e-3
 
 
 def solve(
@@ -50,7 +58,21 @@ def solve(
             "The model records both."
         )
     sums.gram.tiles.clear()
-    return solution, form.fit(solution)
+    fit = form.fit(solution)
+    return solution, fit if sums.dtype == np.float64 else _with_rounding_error(session, run, sums, solution, fit)
+
+
+def _with_rounding_error(session: Session, run: Run, sums: Sums, solution: Solution, fit: Fit) -> Fit:
+    error = fit.rounding_error
+    if error is None:
+        x, y = run.sample.x[:_CHECKED_ROWS], run.sample.y[:_CHECKED_ROWS]
+        error = rounding_error(sums, solution, run.encoding.encode(Rows(x, y, np.ones(len(x)))), run.rows)
+    if error > _MOST_ROUNDING_ERROR:
+        session.console.warn(
+            f"Ridge {solution.ridge:g} is too small for mixed precision: the scores are about {error:.0e} of their "
+            "spread away from float64's. Raise the ridge, or train with solver.precision: double."
+        )
+    return replace(fit, rounding_error=error)
 
 
 def _climb(session: Session, solver: TreeSolver, root: Node) -> Subnetwork:

@@ -109,11 +109,11 @@ def test_a_damaged_or_newer_model_is_refused(work, damage, message):
 
 @pytest.mark.parametrize("sample", sorted(path.name for path in (ROOT / "tests" / "samples").glob("format-*")))
 def test_files_of_every_released_format_still_open(tmp_path, sample):
-    """Each sample holds a finished run, and an unfinished growth to 90 neurons beside it."""
+    """Each sample holds a finished run, and an unfinished growth to 30 neurons beside it."""
     work = Workspace(shutil.copytree(ROOT / "tests" / "samples" / sample, tmp_path / "moved"))
     with h5py.File(work.folder / "a.h5") as file:
         x, scores = file["X"][...], file["scores"][...]
         work.rows["a.h5"] = x, file["y"].asstr()[...].astype(str)
     np.testing.assert_allclose(elmmpi.load(work.model).scores(x), scores, atol=1e-12)
-    assert "Resuming" in work.run("grow", "--to", 90).ok().err
+    assert "Resuming" in work.run("grow", "--to", 30).ok().err
     work.assert_exact()

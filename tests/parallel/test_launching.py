@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from elmmpi.parallel import resources
+from elmmpi.parallel import launcher, resources
 from elmmpi.parallel.team import Team
 from tests.support import launch, python
 
@@ -72,7 +72,7 @@ else:
 
 @pytest.mark.launches
 def test_ranks_share_the_cores_when_no_thread_variable_is_set(work, monkeypatch):
-    for name in resources._THREAD_VARIABLES:
+    for name in launcher.THREAD_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     work.train(ranks=8)
     program = "import elmmpi; print(elmmpi.load('model.h5').record['training']['layout']['threads'])"

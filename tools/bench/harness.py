@@ -80,6 +80,7 @@ class Bench:
     """The folder of the public data sets."""
     scratch: Path
     repeats: int = 3
+    plots: Path | None = None
 
     def config(self, config: Mapping[str, Any], name: str = "model") -> Path:
         path = self.scratch / f"{name}.yaml"

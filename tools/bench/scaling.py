@@ -5,6 +5,10 @@ import re
 import statistics
 from pathlib import Path
 
+from elmmpi.parallel import costs
+from elmmpi.parallel.layout import Problem, choose_layout
+from elmmpi.settings.schema import LayoutSettings
+from tools.bench import plots
 from tools.bench.harness import ROOT, Bench, Figures, Outcome, command_line, compared, run
 from tools.bench.problems import Config, paper_mnist, synthetic
 
@@ -60,6 +64,22 @@ def cost_model(bench: Bench) -> Figures:
             f"bytes {planned['exchanged_bytes'] / sent:.2f} ({sent / 1e6:.0f} MB), "
             f"time {planned['seconds'] / outcome.seconds:.2f} ({outcome.seconds:.1f} s)",
         )
+
+
+def projection(bench: Bench) -> Figures:
+    """Not measured: the cost model, for nodes of 8 ranks × 8 cores of 50 GFLOP/s, with 256 GB and 100 Gbit/s."""
+    nodes, hours = (64, 128, 256, 512, 1024), {}
+    for label, rows, neurons in (("10⁹ rows × 10⁵ neurons", 10**9, 10**5), ("10⁸ rows × 10⁶ neurons", 10**8, 10**6)):
+        problem = Problem(rows, neurons, 100, 10, "primal")
+        layouts = [choose_layout(problem, 8 * count, LayoutSettings(), 32e9, count) for count in nodes]
+        machines = [costs.Machine(8 * 50e9, count, 100e9 / 8, read_seconds=2e-6) for count in nodes]
+        hours[label] = [sum(costs.seconds(*pair).values()) / 3600 for pair in zip(layouts, machines, strict=True)]
+        cells = (
+            f"{time:.3g} h ({layout.memory / 1e9:.2g} GB)" for time, layout in zip(hours[label], layouts, strict=True)
+        )
+        yield f"Projected: {label} on {', '.join(map(str, nodes))} nodes (memory a rank)", ", ".join(cells)
+    if bench.plots:
+        plots.curves(bench.plots / "projection.png", "Projected by the cost model, not measured", nodes, hours)
 
 
 def _across(bench: Bench, ranks: int, config: Config, *options: str) -> tuple[Outcome, int]:

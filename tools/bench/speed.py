@@ -3,7 +3,8 @@
 import statistics
 import sys
 
-from tools.bench.harness import Bench, Figures, command_line, compared, gemm_rate, run, script
+from tools.bench import plots
+from tools.bench.harness import Bench, Figures, command_line, compared, gemm_rate, median_seconds, run, script
 from tools.bench.problems import paper_mnist, peer_files, peer_trainer
 
 ROWS, INPUTS = 60_000, 784
@@ -39,6 +40,15 @@ def hpelm(bench: Bench) -> Figures:
     streaming = _stream_flops(4000) / statistics.median(outcome.phase("stream") for outcome in runs["ours"])
     rate = statistics.median(runs["rate"])
     yield "Streaming / dgemm", f"{streaming / rate:.0%} ({streaming / 1e9:.0f} / {rate / 1e9:.0f} GFLOP/s)"
+    if bench.plots:
+        labels = {
+            "double": "hpelm, double",
+            "ours": "elmmpi, double",
+            "single": "hpelm, single",
+            "mixed": "elmmpi, mixed",
+        }
+        seconds = {label: median_seconds(runs[name]) for name, label in labels.items()}
+        plots.bars(bench.plots / "speed.png", "MNIST with 4000 neurons, on the same cores", seconds)
     yield "With a state / without", compared(runs["ours"], runs["stateless"])
 
 

@@ -1,0 +1,14 @@
+data:
+  scale: standard
+  train:
+    file: a.h5
+layout:
+  chunk_rows: 16
+network:
+  neurons: 12
+output:
+  checkpoint_seconds: 0
+  model: model.h5
+solver:
+  ridge: 0.1
+task: classification
