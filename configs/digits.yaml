@@ -3,7 +3,6 @@ task: classification
 data:
   train: {file: digits.h5, x: train/X, y: train/y}
   test: {file: digits.h5, x: test/X, y: test/y}
-  scale: shared
 network:
   neurons: 1000
 output:

@@ -20,12 +20,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("predict", __doc__)
     parser.add_model_and_data(labelled=False)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .h5, .csv or .tsv")
+    parser.add_argument("--probabilities", action="store_true", help="also write each class's probability")
+    parser.add_argument(
+        "--interval", type=float, metavar="COVERAGE", help="also write bounds on the targets, as for 0.9"
+    )
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
         from elmmpi.workflows.predict import predict
+        from elmmpi.workflows.prediction_files import Extras
 
-        rows = predict(team, arguments.model, data_from(arguments), arguments.out)
+        extras = Extras(arguments.probabilities, arguments.interval)
+        rows = predict(team, arguments.model, data_from(arguments), arguments.out, extras)
         return f"Wrote the predictions for {rows:,} rows to {arguments.out}."
 
     return run_together(work)

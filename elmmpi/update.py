@@ -22,6 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--forget", nargs="+", action="extend", default=[], metavar="FILE", help="subtract the rows of these files"
     )
     parser.add_argument("--shrink-to", type=positive, metavar="N", help="keep only the first N neurons")
+    parser.add_argument(
+        "--retune", action="store_true", help="choose the ridge again, and renew calibration and curves"
+    )
     parser.add_origin()
     arguments = parser.parse_intermixed_args(argv)
 
@@ -29,7 +32,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         from elmmpi.workflows.update import update
 
         config = config_from(arguments, team)
-        return summary(update(team, config, arguments.forget, arguments.shrink_to, arguments.origin, arguments.restart))
+        return summary(
+            update(
+                team,
+                config,
+                arguments.forget,
+                arguments.shrink_to,
+                arguments.origin,
+                arguments.restart,
+                arguments.retune,
+            )
+        )
 
     return run_together(work)
 

@@ -47,6 +47,11 @@ done
 export ELMMPI_PROGRESS_FILE=$PWD/.elmmpi-progress-$SLURM_JOB_ID
 rm -f "$ELMMPI_PROGRESS_FILE"
 
+# MPICH names its shared memory after the step, and trips over what killed ranks left. So each start takes a new step.
+if [[ $mpi == pmi2 ]]; then
+    for ((i = 0; i < ${SLURM_RESTART_COUNT:-0}; i++)); do srun --nodes=1 --ntasks=1 --mpi=none true; done
+fi
+
 srun --mpi="$mpi" --cpus-per-task="$threads" --kill-on-bad-exit=1 "$python" -m elmmpi.predict "${arguments[@]}" &
 step=$! cancelled=
 trap 'kill -USR1 $step 2>/dev/null' USR1

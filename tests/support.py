@@ -122,7 +122,7 @@ class Workspace:
             "task": task,
             "data": {"train": {"file": files}},
             "network": {"neurons": neurons},
-            "solver": {"ridge": 0.1},
+            "solver": {"ridge": 0.1, "calibrate": False},
             "output": {"model": "model.h5"},
         }
         for dotted, value in keys.items():

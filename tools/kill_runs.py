@@ -72,7 +72,7 @@ class Scene:
             if not unfinished.sums:
                 return "scan"
             job = StateFolder(self.bench.scratch / "model.state").snapshot(unfinished.sums).job
-            return "stream" if job.passes else "solve or write"
+            return "stream or tune" if job.passes or job.search else "solve or write"
         return "no checkpoint"
 
     def _config(self, files: str, seed: int, neurons: int = _NEURONS, name: str = "model") -> Path:
@@ -80,7 +80,7 @@ class Scene:
             "task": "classification",
             "data": {"train": {"file": [f"{file}.h5" for file in files]}, "scale": "standard"},
             "network": {"neurons": neurons, "seed": seed},
-            "solver": {"ridge": 1},
+            "solver": {"ridge": [0.1, 10, 1000]},
             "layout": {"chunk_rows": 400 if neurons == _NEURONS else 100, "tile_size": 12},
             "output": {"checkpoint_seconds": 0},
         }
@@ -128,7 +128,7 @@ def main() -> None:
             command, ranks = COMMANDS[stages.total() % len(COMMANDS)], rng.randint(1, 4)
             words, files = scene.prepare(command)
             # A run that ends before its moment teaches how long it takes, and is not counted.
-            moment = rng.random() * lengths.get((command, ranks), 1.5)
+            moment = rng.random() * lengths.get((command, ranks), 3.0)
             hit, lived = kill_after(command_line(ranks, str(words[0]), *words[1:]), lock, moment, rng)
             if not hit:
                 lengths[command, ranks] = lived
@@ -144,7 +144,7 @@ def main() -> None:
                 )
             if arguments.check:
                 run([*shlex.split(arguments.check), scene.model, *(Path(folder, f"{file}.h5") for file in files)])
-    names = ("no checkpoint", "scan", "stream", "solve or write")
+    names = ("no checkpoint", "scan", "stream or tune", "solve or write")
     print(table(["Killed", *names], [[command, *(stages[command, name] for name in names)] for command in COMMANDS]))
     print(f"\nAll {stages.total()} reruns gave the optimum. The largest relative error of the weights: {worst:.1e}")
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import zip_longest
 
 import numpy as np
 import xxhash
@@ -24,6 +25,8 @@ class Content:
     skipped: int = 0
     labels: tuple[tuple[Label, float], ...] = ()
     """Each label, with the weight of its rows."""
+    totals: tuple[float, ...] = ()
+    """Where there are targets: the weight of the rows, and then each target's weighted sum."""
 
     def __add__(self, other: "Content") -> "Content":
         labels = dict(self.labels)
@@ -35,6 +38,7 @@ class Content:
             self.kept + other.kept,
             self.skipped + other.skipped,
             tuple(labels.items()),
+            tuple(map(sum, zip_longest(self.totals, other.totals, fillvalue=0.0))),
         )
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmmpi.data.labels import class_codes, y_form
+from elmmpi.data.labels import Label, class_codes, y_form
 from elmmpi.data.scaling import Scaling
 from elmmpi.data.table import Rows
 
@@ -40,6 +40,9 @@ class Encoding:
     classes: np.ndarray | None
     target_shift: np.ndarray
     """(c,): subtracted from the targets before any product, so that centring cancels little. 0 for classes."""
+    multilabel: bool = False
+    class_weights: tuple[tuple[Label, float], ...] = ()
+    """Factors on the row weights. A label keeps its factor for good, so that its rows can be subtracted again."""
 
     @property
     def inputs(self) -> int:
@@ -63,6 +66,9 @@ class Encoding:
         chunk.z[rows.weight == 0] = 0  # what a row without weight holds must not overflow
         chunk.y[:] = self.encode_y(rows.y)
         chunk.weight[:] = rows.weight
+        if self.class_weights and rows.y is not None:
+            labels, factors = zip(*self.class_weights, strict=True)
+            chunk.weight[:] *= np.array([*factors, 1.0])[class_codes(rows.y, np.array(labels, object))]
         return chunk
 
     def encode_y(self, y: np.ndarray | None) -> np.ndarray:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from elmmpi.settings.errors import InputError, listing
+
 Label = bool | int | float | str
 MOST_CLASSES = 20_000
 
@@ -20,6 +22,33 @@ def class_codes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     position = {label: code for code, label in enumerate(classes.tolist())}
     distinct, inverse = np.unique(labels, return_inverse=True)
     return np.array([position.get(label, -1) for label in distinct.tolist()], np.int64)[inverse]
+
+
+def class_weights(
+    setting: str | dict[str, float] | None, totals: dict[Label, float], fixed: Iterable[tuple[Label, float]] = ()
+) -> tuple[tuple[Label, float], ...]:
+    """A factor for each label, given the weight of its rows. Those that are `fixed` stay as they are."""
+    if not setting:
+        return ()
+    if isinstance(setting, str):
+        factors = {label: sum(totals.values()) / (len(totals) * total) for label, total in totals.items()}
+    else:
+        # A config's keys are text.
+        names = {name: label for label in totals for name in _spellings(label)}
+        if not fixed and (unknown := [name for name in setting if name not in names]):
+            raise InputError(
+                f"solver.class_weight names '{unknown[0]}', which no training row has. "
+                f"The classes: {listing(sorted(totals))}."
+            )
+        factors = dict.fromkeys(totals, 1.0) | {names[name]: setting[name] for name in setting if name in names}
+    factors |= dict(fixed)
+    if not any(factors[label] for label in totals):
+        raise InputError("solver.class_weight gives every class weight 0.")
+    return tuple(sorted(factors.items()))
+
+
+def _spellings(label: Label) -> list[str]:
+    return [label] if isinstance(label, str) else [str(label), str(label).lower(), str(int(label)), f"{int(label)}.0"]
 
 
 def y_form(classes: np.ndarray | None, outputs: int) -> str:

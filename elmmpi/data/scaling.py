@@ -8,6 +8,8 @@ from elmmpi.data.moments import Moments
 from elmmpi.settings.errors import InputError
 from elmmpi.settings.schema import ExplicitScale, ScaleName
 
+_LEAST_COLUMNS_TO_SHARE = 16
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -28,6 +30,25 @@ class Scaling:
 
     def equals_to_rounding(self, other: "Scaling") -> bool:
         return self.distance(other) <= 1e-9 + 4 * np.max(np.spacing(abs(self.offset)) / self.scale)
+
+
+def resolve_scale(setting: ScaleName | ExplicitScale, inputs: Moments) -> ScaleName | ExplicitScale:
+    """What `auto` stands for: one shared scale if the columns have one unit, as pixels do.
+
+    They have if most run between the same bounds, and each of the others is wide too or rests on one of the bounds.
+    """
+    low, high = inputs.low[~inputs.constant], inputs.high[~inputs.constant]
+    if setting != "auto":
+        return setting
+    if len(low) < _LEAST_COLUMNS_TO_SHARE:
+        return "standard"
+    widths = (high - low) / (high.max() - low.min())
+    rests = ((low == low.min()) | (high == high.max())) & (widths >= 1e-3)
+    return "shared" if np.mean(widths >= 0.9) >= 0.6 and ((widths >= 0.25) | rests).all() else "standard"
+
+
+def scale_name(setting: ScaleName | ExplicitScale) -> str:
+    return setting if isinstance(setting, str) else "as given"
 
 
 def choose_scaling(setting: ScaleName | ExplicitScale, inputs: Moments) -> Scaling:

@@ -24,7 +24,6 @@ class Findings:
     contents: dict[int, Content] = field(default_factory=dict)
     """By shard."""
     inputs: Moments | None = None
-    targets: Moments | None = None
     samples: list[Sample] = field(default_factory=list)
     """Pooled into one after `+`."""
 
@@ -34,7 +33,6 @@ class Findings:
             spans.joined(self.rows + other.rows),
             {shard: self.content(shard) + other.content(shard) for shard in sorted(self.contents | other.contents)},
             merged(self.inputs, other.inputs),
-            merged(self.targets, other.targets),
             [pooled(samples)] if samples else [],
         )
 
@@ -77,7 +75,10 @@ class Scan:
         labels = self._label_weights(block, rows.y, rows.weight) if rows.y.ndim == 1 else ()
         of_x, of_rows = row_hashes(block.rows)
         digest, row_sum = int(positioned(of_rows, block.start).sum()), int(of_rows[counts].sum())
-        content = mine.content(block.shard) + Content(digest, row_sum, len(rows.x), int(block.skipped.sum()), labels)
+        totals = (float(rows.weight.sum()), *(rows.weight @ rows.y).tolist()) if rows.y.ndim == 2 else ()
+        content = mine.content(block.shard) + Content(
+            digest, row_sum, len(rows.x), int(block.skipped.sum()), labels, totals
+        )
         if len(content.labels) > MOST_CLASSES:
             raise InputError(
                 f"{self._table.shards[block.shard].path} has more than {MOST_CLASSES:,} different labels. "
@@ -88,7 +89,6 @@ class Scan:
         mine.rows = spans.joined([*mine.rows, (start, start + len(counts))])
         if len(rows.x):
             mine.inputs = merged(mine.inputs, Moments.of(rows.x, rows.weight))
-            mine.targets = merged(mine.targets, Moments.of(rows.y, rows.weight)) if rows.y.ndim == 2 else None
             hashes = np.column_stack([of_x[counts], of_rows[counts]])
             chosen = hashes[:, 0] <= self._threshold
             self._offer(Sample(hashes[chosen], rows.x[chosen], rows.y[chosen]))

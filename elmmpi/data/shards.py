@@ -39,6 +39,11 @@ class FileShard:
         return sum(columns.width for columns in self.x)
 
     @property
+    def row_shape(self) -> tuple[int, ...]:
+        """Of one row of x before it is flattened."""
+        return self.x[0].shape[1:] if len(self.x) == 1 and self.x[0].shape[1:] else (self.width,)
+
+    @property
     def y_form(self) -> str:
         """What y holds. It must be the same wherever rows are put together."""
         width = sum(columns.width for columns in self.y)
@@ -80,6 +85,11 @@ class FileShard:
             yield read
 
     def _as_y(self, values: np.ndarray, start: int) -> np.ndarray:
+        if self.task == "multilabel" and (odd := np.argwhere(np.isfinite(values) & (values != 0) & (values != 1))).size:
+            row, column = odd[0]
+            raise InputError(
+                f"{self.place('y', start + row, column)} is {values[row, column]}, but multilabel takes 0 and 1."
+            )
         if self.task != "classification":
             return values.astype(float)
         if values.shape[1] == 1:
@@ -88,7 +98,7 @@ class FileShard:
             raise InputError(
                 f"{self.y_path}: {self.y[0].name} has {values.shape[1]} columns, but its row "
                 f"{start + is_one_hot.argmin()} is not one-hot. Classes need one label a row; for several targets, "
-                "set task: regression."
+                "set task: regression or multilabel."
             )
         return values.argmax(axis=1)
 

@@ -32,4 +32,5 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], object]] = {
     "radbas": _radbas,
     "cos": lambda z: np.cos(z, out=z),
     "linear": lambda z: None,
+    "gaussian": decay,  # of bias·‖z − weights‖²
 }

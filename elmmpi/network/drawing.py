@@ -1,15 +1,13 @@
-"""Random neurons. Each depends only on its group's seed and stream and on its index in the group."""
+"""Random neurons. Each depends only on its group's seed and stream, its index there, and the frozen sample."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from elmmpi.network.inits import BATCH, INITS, Material, gaussians
 from elmmpi.network.layer import Neurons
 from elmmpi.settings.schema import GroupSettings
-
-# Neurons are drawn in whole batches, so that a group's size and a rank's share of it change no value.
-_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,10 @@ class Group:
 
 def kind_of(settings: GroupSettings) -> str:
     """Everything about a group but its size, in words."""
-    return f"{settings.activation} ({settings.init}, seed {settings.seed})"
+    details = [settings.init] * (settings.activation != "gaussian") + [f"seed {settings.seed}"]
+    details += [f"gain {settings.gain!r}"] * (settings.gain != 1)
+    details += ["×".join(map(str, settings.image_shape))] if settings.image_shape else []
+    return f"{settings.activation} ({', '.join(details)})"
 
 
 def extended(groups: Sequence[Group], added: Iterable[GroupSettings]) -> tuple[Group, ...]:
@@ -45,28 +46,25 @@ def extended(groups: Sequence[Group], added: Iterable[GroupSettings]) -> tuple[G
     return tuple(result)
 
 
-def draw(group: Group, start: int, stop: int, ignored: np.ndarray) -> Neurons:
-    """Neurons start to stop of a group, with weight 0 on the (d,) `ignored` inputs."""
-    settings, inputs = group.settings, len(ignored)
-    drawn = np.empty((stop - start, inputs + 1))
-    for batch in range(start // _BATCH, -(-stop // _BATCH)):
-        seed = np.random.SeedSequence(settings.seed, spawn_key=(group.stream, batch))
-        first, last = max(start, batch * _BATCH), min(stop, (batch + 1) * _BATCH)
-        values = _INITS[settings.init](np.random.Generator(np.random.PCG64(seed)), inputs)
-        drawn[first - start : last - start] = values[first - batch * _BATCH : last - batch * _BATCH]
-    drawn[:, :-1][:, ignored] = 0
-    return Neurons(settings.activation, drawn[:, :-1].T, drawn[:, -1].copy())
+def draw(group: Group, start: int, stop: int, material: Material) -> Neurons:
+    """Neurons start to stop of a group."""
+    drawn = np.empty((stop - start, len(material.ignored) + 1))
+    for batch in range(start // BATCH, -(-stop // BATCH)):
+        first, last = max(start, batch * BATCH), min(stop, (batch + 1) * BATCH)
+        drawn[first - start : last - start] = _batch(group, batch, material)[
+            first - batch * BATCH : last - batch * BATCH
+        ]
+    drawn[:, :-1][:, material.ignored] = 0
+    return Neurons(group.settings.activation, drawn[:, :-1].T, drawn[:, -1].copy())
 
 
-def _uniform(random: np.random.Generator, inputs: int) -> np.ndarray:
-    return random.uniform(-1, 1, (_BATCH, inputs + 1))
+def _batch(group: Group, batch: int, material: Material) -> np.ndarray:
+    def random(*key: int) -> np.random.Generator:
+        seed = np.random.SeedSequence(group.settings.seed, spawn_key=(group.stream, *key))
+        return np.random.Generator(np.random.PCG64(seed))
 
-
-def _normal(random: np.random.Generator, inputs: int) -> np.ndarray:
-    values = random.standard_normal((_BATCH, inputs + 1))
-    values[:, :-1] /= np.sqrt(inputs)
-    return values
-
-
-# Each gives a batch with one neuron a row: its weights, then its bias.
-_INITS: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {"uniform": _uniform, "normal": _normal}
+    if group.settings.activation != "gaussian":
+        return INITS[group.settings.init](random(batch), group.settings, material)
+    # One order for the whole group, so that no centre repeats until the sample is used up.
+    order = random().permutation(len(material.sample))
+    return gaussians(random(batch), group.settings, material, order[(batch * BATCH + np.arange(BATCH)) % len(order)])

@@ -82,7 +82,8 @@ class Layer:
         for columns, group in self.placed():
             h = out[:, columns]
             engine.multiply(z, group.weights, h)
-            finish = partial(_finish, h, group, None if shift is None else shift[columns], row_scale)
+            squares = np.einsum("ij,ij->i", z, z) if group.activation == "gaussian" else None
+            finish = partial(_finish, h, group, squares, None if shift is None else shift[columns], row_scale)
             list(engine.map(finish, _pieces(h)))
         return out
 
@@ -98,11 +99,23 @@ class Layer:
 
 
 def _finish(
-    h: np.ndarray, group: Neurons, shift: np.ndarray | None, row_scale: np.ndarray | None, where: tuple[slice, slice]
+    h: np.ndarray,
+    group: Neurons,
+    squares: np.ndarray | None,
+    shift: np.ndarray | None,
+    row_scale: np.ndarray | None,
+    where: tuple[slice, slice],
 ) -> None:
     piece, (rows, columns) = h[where], where
     with np.errstate(over="ignore", invalid="ignore"):  # the sums are checked for overflow
-        piece += group.bias[columns]
+        if squares is None:
+            piece += group.bias[columns]
+        else:
+            centres = group.weights[:, columns]
+            piece *= -2
+            piece += squares[rows, None]
+            piece += np.einsum("ij,ij->j", centres, centres)
+            piece *= group.bias[columns]
         ACTIVATIONS[group.activation](piece)
         if shift is not None:
             piece -= shift[columns]

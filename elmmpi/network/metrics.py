@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from elmmpi.data.encoding import Encoding
 from elmmpi.data.moments import Moments, merged
+from elmmpi.network.uncertainty import THRESHOLD
 
 _LARGEST_CONFUSION_MATRIX = 200
 Metrics = dict[str, Any]
@@ -15,19 +17,23 @@ Metrics = dict[str, Any]
 class Tally:
     """Weighted totals. For classes they are indexed by true class, with one more place for unknown labels."""
 
-    classes: np.ndarray | None
+    encoding: Encoding
     rows: int
     totals: dict[str, np.ndarray]
     targets: Moments | None = None
 
     @classmethod
-    def of(cls, classes: np.ndarray | None, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Tally":
+    def of(cls, encoding: Encoding, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Tally":
         """For (k, c) scores, y as in a chunk, and (k,) weights."""
         counts = weight > 0
         scores, y, weight = scores[counts], y[counts], weight[counts]
-        if classes is None:
+        if encoding.multilabel:
+            guess = scores > THRESHOLD
+            flags = {"true": y, "predicted": guess, "right": y * guess, "all_right": (y == guess).all(axis=1)}
+            return cls(encoding, len(y), {name: weight @ flags[name] for name in flags} | {"weight": weight.sum()})
+        if (classes := encoding.classes) is None:
             totals = {"squared": weight @ (scores - y) ** 2, "absolute": weight @ abs(scores - y)}
-            return cls(None, len(y), totals, Moments.of(y, weight) if len(y) else None)
+            return cls(encoding, len(y), totals, Moments.of(y, weight) if len(y) else None)
         size = len(classes) + 1
         truth, guess = y[:, 0].astype(int) % size, scores.argmax(axis=1)
         totals = {
@@ -38,19 +44,30 @@ class Tally:
         }
         if len(classes) <= _LARGEST_CONFUSION_MATRIX:
             totals["confusion"] = np.bincount(truth * size + guess, weight, size * size).reshape(size, size)
-        return cls(classes, len(y), totals)
+        return cls(encoding, len(y), totals)
 
     @classmethod
-    def empty(cls, classes: np.ndarray | None, outputs: int) -> "Tally":
-        return cls.of(classes, np.empty((0, outputs)), np.empty((0, outputs)), np.empty(0))
+    def empty(cls, encoding: Encoding) -> "Tally":
+        return cls.of(encoding, np.empty((0, encoding.outputs)), np.empty((0, encoding.outputs)), np.empty(0))
 
     def __add__(self, other: "Tally") -> "Tally":
         totals = {name: total + other.totals[name] for name, total in self.totals.items()}
-        return Tally(self.classes, self.rows + other.rows, totals, merged(self.targets, other.targets))
+        return Tally(self.encoding, self.rows + other.rows, totals, merged(self.targets, other.targets))
 
     def metrics(self) -> Metrics:
         """Plain numbers and lists, with None for what is undefined. There must be a row."""
-        return {"rows": self.rows} | (self._of_targets() if self.classes is None else self._of_classes(self.classes))
+        if (classes := self.encoding.classes) is not None:
+            return {"rows": self.rows} | self._of_classes(classes)
+        return {"rows": self.rows} | (self._of_labels() if self.encoding.multilabel else self._of_targets())
+
+    def _of_labels(self) -> Metrics:
+        true, predicted, right, weight = (self.totals[name] for name in ("true", "predicted", "right", "weight"))
+        return {
+            "error": float((true + predicted - 2 * right).mean() / weight),
+            "exact_match": float(self.totals["all_right"] / weight),
+            "precision": _ratios(right, predicted),
+            "recall": _ratios(right, true),
+        }
 
     def _of_targets(self) -> Metrics:
         assert self.targets is not None
@@ -88,6 +105,7 @@ def headline(metrics: Metrics) -> str:
     formats = {
         "error": "error {:.2%}",
         "balanced_accuracy": "balanced accuracy {:.2%}",
+        "exact_match": "all labels right {:.2%}",
         "rmse": "RMSE {:.6g}",
         "mae": "MAE {:.6g}",
         "r2": "R² {:.4f}",
@@ -103,8 +121,8 @@ def headline(metrics: Metrics) -> str:
 
 def report(metrics: Metrics) -> str:
     """The headline, above a line for each class, or for each target if there are several."""
-    if "classes" in metrics:
-        title, names, style = "class", metrics["classes"], ".2%"
+    if "precision" in metrics:
+        title, names, style = "class", metrics.get("classes", range(len(metrics["precision"]))), ".2%"
         columns = {key: metrics[key] for key in ("precision", "recall")}
     else:
         title, names, style, columns = "target", range(len(metrics["per_target"]["rmse"])), ".6g", metrics["per_target"]

@@ -1,8 +1,9 @@
 """A trained network."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +11,11 @@ from numpy.typing import ArrayLike
 from elmmpi.data.scaling import Scaling
 from elmmpi.data.table import describe_number
 from elmmpi.network.layer import Layer
+from elmmpi.network.uncertainty import THRESHOLD, Calibration
 from elmmpi.parallel import spans
 from elmmpi.settings.errors import InputError
 
+T = TypeVar("T")
 _ROWS_AT_ONCE = 2048
 
 
@@ -30,8 +33,9 @@ class Head:
     ridge_requested: float
     """Smaller than `ridge` where the factorisation broke down."""
     classes: np.ndarray | None
+    calibration: Calibration
     record: dict[str, Any] = field(default_factory=dict)
-    """How it was made: 'config', 'versions', 'training', 'metrics' and 'timings'."""
+    """How it was made: 'config', 'versions', 'training', 'tuning', 'metrics' and 'timings'."""
 
     @property
     def inputs(self) -> int:
@@ -49,7 +53,20 @@ class Head:
         """The predictions for (k, c) scores."""
         if self.classes is not None:
             return self.classes[scores.argmax(axis=1)]
+        if self.task == "multilabel":
+            return (scores > THRESHOLD).astype(np.int8)
         return scores[:, 0] if self.outputs == 1 else scores
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        if self.task == "regression":
+            raise InputError("A regression model has no probabilities. It has prediction intervals.")
+        return self.calibration.probabilities(scores, self.task == "multilabel")
+
+    def interval(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+        if self.task != "regression":
+            raise InputError(f"A {self.task} model has no prediction intervals. It has probabilities.")
+        half = self.calibration.half_widths(coverage)
+        return self.decide(scores - half), self.decide(scores + half)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -62,8 +79,16 @@ class Model(Head):
     hidden: Layer
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """(n,) labels as they were written in training, (n,) values of one target, or (n, c) of several."""
+        """(n,) labels as they were written, (n,) values of one target, or (n, c) of several targets or labels."""
         return self.decide(self.scores(X))
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """(n, c), in the order of `classes`. The largest is the predicted class; for multilabel, those above ½ are."""
+        return self._with_caveat(self.probabilities(self.scores(X)))
+
+    def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper bounds, each shaped like `predict`. That share of new targets falls between them."""
+        return self._with_caveat(self.interval(self.scores(X), coverage))
 
     def scores(self, X: ArrayLike) -> np.ndarray:
         """(n, c): a column for each class or target."""
@@ -75,6 +100,11 @@ class Model(Head):
 
     def __repr__(self) -> str:
         return f"<elmmpi {self.task} model: {self.inputs} inputs, {self.neurons} neurons, {self.outputs} outputs>"
+
+    def _with_caveat(self, result: T) -> T:
+        if caveat := self.calibration.caveat():
+            warnings.warn(caveat, stacklevel=3)
+        return result
 
     def _score(self, z: np.ndarray, out: np.ndarray) -> None:
         np.add(self.hidden.combined(z, self.weights), self.bias, out=out)

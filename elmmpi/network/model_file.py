@@ -15,10 +15,12 @@ from elmmpi.data.scaling import Scaling
 from elmmpi.network.activations import ACTIVATIONS
 from elmmpi.network.layer import Layer, Neurons
 from elmmpi.network.model import Head, Model
+from elmmpi.network.uncertainty import Calibration
 from elmmpi.parallel import spans
 from elmmpi.settings.errors import InputError
 
 FORMAT, VERSION = "elmmpi-model", 1
+_CALIBRATION = ("sharpness", "residuals")
 Shape = Sequence[tuple[str, int]]
 """The activation and the size of each group."""
 
@@ -33,6 +35,11 @@ def write_model(file: h5py.File, head: Head, shape: Shape, pieces: Iterable[Laye
     file["output"].attrs.update(ridge=float(head.ridge), ridge_requested=float(head.ridge_requested))
     if head.classes is not None:
         _write(file, "output/classes", head.classes)
+    calibration = file.create_group("calibration")
+    calibration.attrs["status"] = head.calibration.status
+    for name in _CALIBRATION:
+        if (values := getattr(head.calibration, name)) is not None:
+            _write(calibration, name, values)
     parts = (neurons for piece in pieces for neurons in piece.groups)
     for index, (activation, size) in enumerate(shape):
         group = file.create_group(f"hidden/{index}")
@@ -118,6 +125,7 @@ def _head(file: h5py.File) -> Head:
             float(ridges["ridge"]),
             float(ridges.get("ridge_requested", ridges["ridge"])),
             _read(file["output/classes"]) if task == "classification" else None,
+            _calibration(file["calibration"]) if "calibration" in file else Calibration(),
             {name: json.loads(content[()]) for name, content in file.get("run", {}).items()},
         )
         _require_fitting(head, _groups(file))
@@ -128,8 +136,13 @@ def _head(file: h5py.File) -> Head:
     return head
 
 
+def _calibration(group: h5py.Group) -> Calibration:
+    arrays = {name: _read(group[name]) for name in _CALIBRATION if name in group}
+    return Calibration(_text(group.attrs["status"]), **arrays)  # type: ignore[arg-type]
+
+
 def _require_fitting(head: Head, groups: list[h5py.Group]) -> None:
-    if head.task not in ("classification", "regression"):
+    if head.task not in ("classification", "regression", "multilabel"):
         raise ValueError(f"its task '{head.task}' is unknown")
     if unknown := {_text(group.attrs["activation"]) for group in groups} - ACTIVATIONS.keys():
         raise ValueError(f"its activation '{unknown.pop()}' is unknown")

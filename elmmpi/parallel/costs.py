@@ -63,10 +63,13 @@ def seconds(layout: Layout, machine: Machine) -> dict[str, float]:
     reading = problem.rows * machine.read_seconds / layout.ranks
     activations = _FLOPS_FOR_AN_ACTIVATION * problem.rows * problem.neurons * (3 if problem.form == "dual" else 1)
     products = (problem.stream_flops + activations) * problem.product_bytes / 8 / (_STREAM_EFFICIENCY * rate)
+    scoring = min(problem.rows / 10, 20_000) * problem.neurons * (2 * problem.inputs + _FLOPS_FOR_AN_ACTIVATION)
+    trial = overlapped((problem.solve_flops + scoring) / (_SOLVE_EFFICIENCY * rate), solve_bytes(layout))
     return {
         "start": _START_SECONDS + 0.1 * math.log2(layout.ranks),
         "scan": reading,
         "stream": overlapped(products + reading / 2, stream_bytes(layout)),
+        "tune": problem.trials * trial,
         "solve": overlapped(tree_flops(layout) / (_SOLVE_EFFICIENCY * rate), solve_bytes(layout)),
         "write": (layout.state_bytes / machine.hosts + layout.model_bytes) / machine.write_bytes,
     }

@@ -9,6 +9,7 @@ from elmmpi.settings.errors import InputError
 from elmmpi.settings.schema import Form, LayoutSettings
 
 MIB = 2**20
+MOST_ROWS_TO_CROSS_VALIDATE = 1500
 _WIDEST_TILE = 1024
 _DEEPEST_CHUNK, _SHALLOWEST_CHUNK = 2048, 128
 # For each value of H that a rank receives, it does about twice its block's width in flops.
@@ -19,7 +20,8 @@ _SOLVE_BUDGET = 256 * MIB
 _COPY_BUDGET = 1024 * MIB
 _CHUNK_FLOPS = 1e11  # a second or two of one core, so that a request to stop is soon heard
 # Python with NumPy, SciPy, h5py and MPI loaded, and the BLAS buffers that products touch.
-_PROGRAM_BYTES = 105 * MIB
+_PROGRAM_BYTES = 90 * MIB
+_BYTES_FOR_A_TILE = 120  # every rank knows each tile's owner, and its place in the state
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Problem:
     form: Form
     keeps_state: bool = True
     product_bytes: int = 8
+    trials: int = 0
+    """Ridges to try before the final solve."""
 
     @property
     def size(self) -> int:
@@ -122,9 +126,12 @@ class Layout:
         reading = min(24 * MIB, 24 * problem.rows * problem.inputs)
         stream = gram + panels + chunks
 
-        factor = self.matrix_bytes / self.ranks + self.solve_buffer_bytes
+        factor = self.matrix_bytes / math.prod(grid_shape(self.ranks)) + self.solve_buffer_bytes
         solve = factor + (0 if self.lean else gram)
-        return int(_PROGRAM_BYTES + hidden + own_rows + vectors + reading + max(stream, solve))
+        if problem.trials and problem.rows <= MOST_ROWS_TO_CROSS_VALIDATE:
+            solve = max(solve, gram + 32 * problem.rows**2)
+        bookkeeping = _BYTES_FOR_A_TILE * (problem.size / self.tile) ** 2 / 2
+        return int(_PROGRAM_BYTES + bookkeeping + hidden + own_rows + vectors + reading + max(stream, solve))
 
     @property
     def model_bytes(self) -> int:
@@ -148,7 +155,10 @@ def choose_layout(
         return _with_shards(problem, ranks, 1, settings, memory)
     if settings.row_shards != "auto":
         if ranks % settings.row_shards:
-            raise InputError(f"layout.row_shards is {settings.row_shards}, which does not divide the {ranks} ranks.")
+            raise InputError(
+                f"layout.row_shards is {settings.row_shards}, which does not divide the {ranks} ranks. "
+                "Add --set layout.row_shards=auto; a checkpoint fits any layout."
+            )
         return _with_shards(problem, ranks, settings.row_shards, settings, memory)
     # The fewest shards that make the blocks wide enough, as long as each has rows enough to repay its copy of G.
     layout = _with_shards(problem, ranks, 1, settings, memory)
@@ -176,7 +186,7 @@ def _tile(layout: Layout, settings: LayoutSettings) -> int:
         return min(settings.tile_size, width)
     # Two ranks cannot share three tiles evenly, so a block that is wide enough gets at least two.
     count = max(math.ceil(width / _WIDEST_TILE), 2 if layout.blocks > 1 and width >= 512 else 1)
-    while width // count > 256 and replace(layout, tile=width // count).solve_buffer_bytes > _SOLVE_BUDGET:
+    while width // (count + 1) >= 448 and replace(layout, tile=width // count).solve_buffer_bytes > _SOLVE_BUDGET:
         count += 1
     return math.ceil(width / count)
 

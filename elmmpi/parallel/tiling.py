@@ -63,11 +63,15 @@ class Tiling:
         return range(bisect_left(self.edges, span[0]), bisect_left(self.edges, span[1]))
 
 
-def upper(tiles: range, first_column: int = 0) -> Iterator[Tile]:
-    """The tiles (i, j) with i ≤ j, row by row."""
-    for i in tiles:
-        for j in range(max(i, first_column), tiles.stop):
-            yield i, j
+@dataclass(frozen=True)
+class Upper:
+    """The tiles (i, j) with i ≤ j, row by row. They may be millions, so they are never listed."""
+
+    tiles: range
+    first_column: int = 0
+
+    def __iter__(self) -> Iterator[Tile]:
+        return ((i, j) for i in self.tiles for j in range(max(i, self.first_column), self.tiles.stop))
 
 
 def inside(tiling: Tiling, squares: Iterable[Span]) -> np.ndarray:
@@ -108,8 +112,8 @@ def gram_owners(tiling: Tiling, known: np.ndarray) -> np.ndarray:
 
 
 def grid_shape(ranks: int) -> tuple[int, int]:
-    """The squarest grid of exactly this many ranks."""
-    rows = max(rows for rows in range(1, math.isqrt(ranks) + 1) if ranks % rows == 0)
+    """The squarest grid that leaves at most one rank in twenty idle. A long, thin one would send far more."""
+    rows = max(rows for rows in range(1, math.isqrt(ranks) + 1) if 20 * (ranks % rows) <= ranks)
     return rows, ranks // rows
 
 

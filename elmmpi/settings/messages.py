@@ -19,7 +19,7 @@ def explain(error: ValidationError, tree: dict[str, Any]) -> str:
     if fault["type"] == "missing":
         return f"the key '{'.'.join([*path, str(fault['loc'][-1])])}' is required."
     if fault["type"] == "value_error":
-        return f"{key}: {fault['ctx']['error']}."
+        return f"{key}{': ' * bool(key)}{fault['ctx']['error']}."
     # A key that takes several types has one fault for each.
     wanted = dict.fromkeys(_wanted(other) for other_path, other in faults if other_path == path)
     choices = re.findall(r"'(\w+)'", " ".join(wanted))
@@ -53,6 +53,8 @@ def _wanted(fault: Any) -> str:
         "bool": "true or false",
         "model": "a section of keys",
         "string": "a name",
+        "tuple": "a list",
+        "dict": "a mapping",
         "too": "a list that is not empty",
     }
     return plain.get(kind) or fault["msg"].removeprefix("Input should be ")

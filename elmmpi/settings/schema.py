@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-Task = Literal["classification", "regression"]
-Activation = Literal["sigmoid", "tanh", "relu", "radbas", "cos", "linear"]
-Init = Literal["uniform", "normal"]
-ScaleName = Literal["standard", "shared", "minmax", "none"]
+Task = Literal["classification", "regression", "multilabel"]
+Activation = Literal["sigmoid", "tanh", "relu", "radbas", "cos", "linear", "gaussian"]
+Init = Literal["uniform", "normal", "pairs", "patches"]
+ScaleName = Literal["auto", "standard", "shared", "minmax", "none"]
 Form = Literal["primal", "dual"]
 Auto = Literal["auto"]
 
@@ -70,7 +70,7 @@ class Data(Section):
     train: DataEntry
     validation: DataEntry | None = None
     test: DataEntry | None = None
-    scale: ScaleName | ExplicitScale = "standard"
+    scale: ScaleName | ExplicitScale = "auto"
     missing: Literal["error", "skip"] = "error"
 
 
@@ -81,17 +81,29 @@ class GroupSettings(Section):
     activation: Activation = "tanh"
     init: Init = "normal"
     seed: Whole = 0
+    gain: Positive = 1.0
+    image_shape: Annotated[tuple[Count, ...], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _keys_fit_the_init(self) -> Self:
+        if self.activation == "gaussian" and self.init in ("pairs", "patches"):
+            raise ValueError(f"gaussian neurons take their centres from the data, and cannot have init: {self.init}")
+        if self.image_shape and self.init != "patches":
+            raise ValueError("image_shape is for init: patches")
+        return self
 
 
 class Solver(Section):
-    ridge: Ridge = 1.0
+    ridge: Auto | Ridge | Annotated[tuple[Ridge, ...], Field(min_length=1)] = "auto"
     intercept: bool = True
+    class_weight: Literal["balanced"] | dict[str, Ridge] | None = None
+    calibrate: Auto | bool = "auto"
     precision: Literal["double", "mixed"] = "double"
     form: Auto | Form = "auto"
 
     @model_validator(mode="after")
     def _mixed_has_a_ridge(self) -> Self:
-        if self.precision == "mixed" and self.ridge == 0:
+        if self.precision == "mixed" and 0 in _as_list(self.ridge):
             raise ValueError("ridge 0 needs precision: double, because it would fit float32's rounding errors")
         return self
 
@@ -132,19 +144,29 @@ class Config(Section):
     layout: LayoutSettings = Field(default_factory=LayoutSettings)
     output: Output
 
+    @model_validator(mode="after")
+    def _class_weights_have_classes(self) -> Self:
+        if self.solver.class_weight and self.task != "classification":
+            raise ValueError(
+                "solver.class_weight is for task: classification. Rows take weights through data.train.weight"
+            )
+        return self
+
     def frozen(self) -> dict[str, Any]:
         """The settings that shape the sums, by key. No later command may change them."""
         data = self.data.model_dump(mode="json", include={"scale", "missing"})
         return {
             "task": self.task,
             "solver.precision": self.solver.precision,
+            "solver.class_weight": self.solver.class_weight,
             **{f"data.{key}": value for key, value in data.items()},
             **{f"data.train.{key}": value for key, value in self.data.train.columns().items()},
         }
 
     def deciding(self) -> dict[str, Any]:
         """The settings that decide the model, by key, apart from the list of files."""
-        settings = self.frozen()
+        settings = self.frozen() | {"the number of groups": len(self.network)}
+        settings["data.validation"] = self.data.validation and self.data.validation.model_dump(mode="json")
         settings |= {f"solver.{key}": value for key, value in self.solver.model_dump(mode="json").items()}
         for index, group in enumerate(self.network):
             prefix = f"network.{index}" if index else "network"
@@ -158,12 +180,12 @@ def default_state_folder(model: Path) -> Path:
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """One phrase for each key whose value has changed."""
+    """One phrase for each key whose value has changed. A key that an earlier release did not record is no change."""
 
     def shown(value: Any) -> str:
         if isinstance(value, list) and len(value) == 1:
             return shown(value[0])
         return "not set" if value is None else str(value)
 
-    keys = [key for key in before | now if before.get(key) != now.get(key)]
-    return [f"{key} was {shown(before.get(key))} and is now {shown(now.get(key))}" for key in keys]
+    keys = [key for key in before if key in now and before[key] != now[key]]
+    return [f"{key} was {shown(before[key])} and is now {shown(now[key])}" for key in keys]

@@ -6,7 +6,7 @@ import numpy as np
 
 from elmmpi.parallel.signals import stop_requested
 from elmmpi.parallel.team import Ballot, Request, Tag
-from elmmpi.parallel.tiling import Tile, upper
+from elmmpi.parallel.tiling import Tile, Upper
 from elmmpi.settings.errors import ElmError, Stopped
 from elmmpi.solver import kernels
 from elmmpi.solver.tiled import TiledMatrix
@@ -25,7 +25,7 @@ def eliminate(matrix: TiledMatrix, tiles: range, first: int, noise: np.ndarray, 
     row is finished and sent before the rest is updated, so that it has arrived when it is needed.
     """
     team, ballot = matrix.team, Ballot(matrix.team)
-    open_tiles = matrix.mine(upper(tiles, first))
+    open_tiles = matrix.mine(Upper(tiles, first))
     row = _Row(matrix, tiles, first, tiles.start, open_tiles, noise)
     for k in tiles[1:]:
         row.subtract_from([tile for tile in open_tiles if tile[0] == k])

@@ -1,5 +1,6 @@
 """The form for more neurons than rows (eq 5): K = HHᵀ is n × n, ranks own blocks of rows, and neurons stream past."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,14 +48,19 @@ class Dual:
 
     With q = √w and H̃ = diag(q)·(H − mean), it solves (H̃H̃ᵀ + λI)β = diag(q)·(Y − mean), and W = H̃ᵀβ.
     Without an intercept nothing is centred, and the sums must have been made with a shift of 0.
+    The `masked` rows get no weight.
     """
 
     @np.errstate(over="ignore", invalid="ignore")  # the system refuses sums that have overflowed
-    def __init__(self, sums: Sums, intercept: bool, diagonal: np.ndarray, rows: OwnRows) -> None:
+    def __init__(
+        self, sums: Sums, intercept: bool, diagonal: np.ndarray, rows: OwnRows, masked: Sequence[Span]
+    ) -> None:
         self._sums, self._intercept, self._rows = sums, intercept, rows
         gathered = np.zeros((len(diagonal), 1 + sums.encoding.outputs))
         gathered[slice(*rows.span)] = np.column_stack([rows.chunk.weight, sums.encoding.targets(rows.chunk.y)])
         weight, y = np.split(sums.team.sum(gathered), [1], axis=1)
+        for start, stop in masked:
+            weight[start:stop] = 0
         self._weight, self._q = float(weight.sum()), np.sqrt(weight)
         self._share = share = weight[:, 0] / self._weight
         y_excess = share @ y
@@ -89,9 +95,7 @@ class Dual:
         bias = self._y_mean - self._sums.margins.shift @ weights - self._share @ fitted
         errors = np.square(rhs - self._weighted(fitted)).sum(axis=0)
         bias = bias if self._intercept else np.zeros_like(bias)
-        return Fit(
-            weights, bias, errors, self._y_spread, self._weight, None if self._sums.dtype == np.float64 else error
-        )
+        return Fit(weights, bias, errors, self._y_spread, self._weight, error if solution.ridge else None)
 
     def _weighted(self, fitted: np.ndarray) -> np.ndarray:
         return self._q * (fitted - self._share @ fitted if self._intercept else fitted)

@@ -1,9 +1,12 @@
 """The usual form (eq 4): G = HᵀH is m × m, ranks own blocks of neurons, and rows stream past."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from elmmpi.data.encoding import Chunk
 from elmmpi.solver import kernels
+from elmmpi.solver.cholesky import substitute
 from elmmpi.solver.products import PanelProducts, pool_shards
 from elmmpi.solver.ridge import Solution
 from elmmpi.solver.sums import Fit, Margins, Sums
@@ -68,7 +71,20 @@ class Primal:
     def fit(self, solution: Solution) -> Fit:
         """The training error follows from the sums: ‖Y − HW‖² = YᵀY − WᵀT − Wᵀ(T − GW)."""
         weights = solution.weights
-        bias = self._y_mean - self._h_mean @ weights if self._intercept else np.zeros_like(self._y_mean)
         squares = self._y_spread + (0 if self._intercept else self._weight * self._y_mean**2)
         errors = squares - np.einsum("ij,ij->j", weights, self.system.rhs + solution.pull)
-        return Fit(weights, bias, np.maximum(errors, 0), self._y_spread, self._weight)
+        return Fit(weights, self._bias(weights), np.maximum(errors, 0), self._y_spread, self._weight)
+
+    def leading_fits(self, solution: Solution, sizes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The weights (m, sizes·c) and biases of the networks of the first neurons, side by side. Collective.
+
+        A leading corner of R is their factor, so each needs only the start of R⁻ᵀT.
+        """
+        factor, tiles = solution.factor, range(solution.factor.tiling.count)
+        forward = substitute(factor, tiles, self.system.rhs, transposed=True)
+        cut = np.hstack([forward * (np.arange(len(forward)) < size)[:, None] for size in sizes])
+        weights = substitute(factor, tiles, cut, transposed=False)
+        return weights, np.concatenate([self._bias(part) for part in np.hsplit(weights, len(sizes))])
+
+    def _bias(self, weights: np.ndarray) -> np.ndarray:
+        return self._y_mean - self._h_mean @ weights if self._intercept else np.zeros_like(self._y_mean)

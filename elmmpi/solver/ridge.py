@@ -11,6 +11,7 @@ from elmmpi.solver.system import System
 from elmmpi.solver.tiled import TiledMatrix
 
 _MOST_ROUNDS = 100
+_SETTLED = 1e-5
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,19 @@ class Solution:
     damping: float
     """The factor is that of M + damping·I. It differs from the ridge where that is 0."""
     factor: TiledMatrix
+    settled: bool = True
+    """False if the rounds of ridge 0 ran out."""
 
     def resolve(self, rhs: np.ndarray) -> np.ndarray:
         """The same factor on another right-hand side. Collective."""
         return cholesky.solve(self.factor, range(self.factor.tiling.count), rhs)
 
 
-def solve_at(ridge: float, system: System, solve_tree: Callable[[float], Subnetwork]) -> Solution:
-    """Collective. `solve_tree` takes the damping, and raises Breakdown if that is too small."""
+def solve_at(ridge: float, system: System, solve_tree: Callable[[float], Subnetwork], persist: bool = True) -> Solution:
+    """Collective. `solve_tree` takes the damping, and raises Breakdown if that is too small.
+
+    Without `persist`, that is the end; but ridge 0 has no damping of its own to insist on.
+    """
     # A power of two, so that a grown network comes to the same value and can keep its factor.
     damping = ridge or 2.0 ** np.floor(np.log2(1e-8 * system.spread or 1.0))
     while True:
@@ -37,6 +43,8 @@ def solve_at(ridge: float, system: System, solve_tree: Callable[[float], Subnetw
             whole = solve_tree(float(damping))
             break
         except cholesky.Breakdown:
+            if ridge and not persist:
+                raise
             floor = max(10 * system.noise().max(), 1e-300)
             damping = max(10 * damping, 10.0 ** np.ceil(np.log10(floor)))
     solution = Solution(whole.weights, damping * whole.weights, ridge and float(damping), float(damping), whole.factor)
@@ -55,7 +63,7 @@ def _without_ridge(damped: Solution, system: System) -> Solution:
         sizes = np.linalg.norm(weights, axis=0)
         change = damped.factor.team.broadcast(np.max(np.linalg.norm(step, axis=0) / np.where(sizes, sizes, 1)))
         # A tiny step that no longer shrinks is rounding, and more of them would only drive twin neurons apart.
-        if change <= 1e-12 or 0.9 * last < change <= 1e-5:
+        if change <= 1e-12 or 0.9 * last < change <= _SETTLED:
             break
         last = change
-    return Solution(weights, damped.damping * step, 0.0, damped.damping, damped.factor)
+    return Solution(weights, damped.damping * step, 0.0, damped.damping, damped.factor, bool(change <= _SETTLED))

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmmpi.parallel.team import Team
-from elmmpi.parallel.tiling import Tile, Tiling, factor_owner, upper
+from elmmpi.parallel.tiling import Tiling, Upper, factor_owner
 from elmmpi.parallel.tree import Node
 from elmmpi.settings.errors import ElmError
 from elmmpi.solver.cholesky import corner_times, eliminate, solve, substitute
 from elmmpi.solver.system import System
 from elmmpi.solver.tiled import TiledMatrix
 
-Supply = Callable[[TiledMatrix, list[Tile]], None]
+Supply = Callable[[TiledMatrix, Upper], None]
 """Puts these tiles into a matrix, at their owners. Collective over that matrix's team."""
 
 
@@ -60,7 +60,7 @@ class TreeSolver:
         """
         old, new = left.node.tiles, range(left.node.tiles.stop, node.tiles.stop)
         factor = self._matrix(crew, node)
-        factor.fetch(left.factor, upper(old), copy=False)  # R₁, spread over both sides
+        factor.fetch(left.factor, Upper(old), copy=False)  # R₁, spread over both sides
         self._take_sums(factor, node.tiles, new.start)  # B and C
 
         residual = self._rhs(new) - corner_times(factor, old, new, left.weights, transposed=True)  # T₂ − BᵀW₁
@@ -75,7 +75,7 @@ class TreeSolver:
         factor = self._matrix(crew, node)
         if node.stored:
             assert self.stored_factor
-            self.stored_factor(factor, list(upper(node.tiles)))
+            self.stored_factor(factor, Upper(node.tiles))
         else:
             self._take_sums(factor, node.tiles, node.tiles.start)
             eliminate(factor, node.tiles, node.tiles.start, self.system.noise(), self.tick)
@@ -94,7 +94,7 @@ class TreeSolver:
         return TiledMatrix(crew, self.tiling, factor_owner(node.ranks, node.tiles))
 
     def _take_sums(self, matrix: TiledMatrix, tiles: range, first_column: int) -> None:
-        wanted = list(upper(tiles, first_column))
+        wanted = Upper(tiles, first_column)
         self.sums(matrix, wanted)
         for i, j in matrix.mine(wanted):
             self.system.prepare(self.tiling.of(i), self.tiling.of(j), matrix.tiles[i, j], self.damping)

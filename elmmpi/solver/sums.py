@@ -22,7 +22,7 @@ class Margins:
     """
 
     shift: np.ndarray
-    """(m,): about the mean of each neuron. Taking it off first leaves little for the centring to cancel."""
+    """(m,): a middle value of each neuron. Taking it off first leaves little for the centring to cancel."""
     cross: np.ndarray
     """(m, 1 + c): Σ w·hᵀ[1, y]"""
     totals: np.ndarray
@@ -72,10 +72,13 @@ class Sums:
         """Of whole sums, on all ranks. Collective."""
         return self.team.share(self.gram.diagonal(), self.team.root)
 
-    def sizes(self) -> tuple[float, ...]:
-        """How large whole sums are: the trace of G, the total weight, and each target's squares. Collective."""
-        squares = self.margins.totals[1, : None if self.encoding.classes is None else 1]
-        return float(self.diagonal().sum()), *squares.tolist()
+    def sizes(self, centred: bool = False) -> tuple[float, ...]:
+        """How large whole sums are: the total weight, the trace of G, and each target's squares. Collective."""
+        (weight, *y_sums), (_, *y_squares) = self.margins.totals[:, : None if self.encoding.classes is None else 1]
+        squares = np.array([self.diagonal().sum(), *y_squares])
+        if centred and weight > 0:
+            squares -= np.array([np.linalg.norm(self.margins.cross[:, 0]), *y_sums]) ** 2 / weight
+        return float(weight), *squares.tolist()
 
 
 @dataclass(frozen=True)
@@ -89,4 +92,4 @@ class Fit:
     """(c,) each: weighted sums of squares, of the errors and of the targets' deviations from their mean."""
     weight: float
     rounding_error: float | None = None
-    """In mixed precision: of the scores, relative to their spread."""
+    """Of the scores, relative to their spread, where it was measured."""

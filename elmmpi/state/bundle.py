@@ -8,6 +8,7 @@ import json
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +46,15 @@ class BundleName:
 class Bundle:
     path: Path
     index: dict[str, np.ndarray]
-    """For each matrix, one row a rectangle: top, bottom, left, right, rank, offset in the file, checksum."""
+    """For each matrix, one row a rectangle: top, bottom, left, right, rank, offset in the file, checksum.
+
+    The rows are sorted by their top, and the array is column-major so that they can be searched.
+    """
 
     def add_to(self, out: np.ndarray, matrix: str, top: int, left: int) -> None:
         """Add to `out` the part of a matrix that starts at (top, left). What lies outside the matrix counts as 0."""
-        index = self.index[matrix]
+        index, tallest = self.index[matrix], self._tallest[matrix]
+        index = index[slice(*np.searchsorted(index[:, 0], [top - tallest, top + len(out)]))]
         corner = np.array([top, left])
         starts, stops = np.maximum(index[:, [0, 2]], corner), np.minimum(index[:, [1, 3]], corner + out.shape)
         for found in np.flatnonzero((starts < stops).all(axis=1)):
@@ -61,6 +66,10 @@ class Bundle:
         out = np.full((rows.stop - rows.start, columns.stop - columns.start), -0.0, order="F")
         self.add_to(out, matrix, rows.start, columns.start)
         return out
+
+    @cached_property
+    def _tallest(self) -> dict[str, int]:
+        return {matrix: (index[:, 1] - index[:, 0]).max(initial=0) for matrix, index in self.index.items()}
 
     def _read(self, entry: np.ndarray) -> np.ndarray:
         top, bottom, left, right, rank, offset, checksum = entry.tolist()
@@ -82,7 +91,7 @@ def write_bundle(
 ) -> BundleName:
     """Each rank gives its rectangles, and the root a record made of JSON's types and arrays. Collective."""
     path = team.on_root(lambda: _new_folder(state, kind))
-    entries: list[tuple[str, list[int]]] = []
+    entries: dict[str, list[list[int]]] = {matrix: [] for matrix in matrices}
     own = path / f"rank-{team.rank}.bin"
     with team.together(), writing(own):
         if matrices:
@@ -91,11 +100,13 @@ def write_bundle(
                     for rows, columns, values in rectangles:
                         stored = np.ascontiguousarray(values.T, "<f8")
                         place = [rows.start, rows.stop, columns.start, columns.stop, team.rank, file.tell()]
-                        entries.append((matrix, [*place, _checksum(stored)]))
+                        entries[matrix].append([*place, _checksum(stored)])
                         file.write(stored.data)
             sync(own)
-    entries = team.collect(entries)
-    index = {name: np.array([row for matrix, row in entries if matrix == name]).reshape(-1, 7) for name in matrices}
+    index = {}
+    for matrix, mine in entries.items():
+        found = np.vstack(team.collect([np.array(mine, np.int64).reshape(-1, 7)]))
+        index[matrix] = np.asfortranarray(found[np.argsort(found[:, 0], kind="stable")]) if team.is_root else None
     return team.on_root(lambda: _write_record(path, {"index": index, "record": record}))
 
 
@@ -120,7 +131,9 @@ def open_bundle(state: Path, name: BundleName) -> tuple[Bundle, Any]:
 
 def _require_lengths(folder: Path, index: np.ndarray) -> None:
     ends = index[:, 5] + 8 * (index[:, 1] - index[:, 0]) * (index[:, 3] - index[:, 2])
-    for rank, end in dict(zip(index[:, 4].tolist(), ends.tolist(), strict=True)).items():
+    lengths = np.zeros(index[:, 4].max(initial=0) + 1, np.int64)
+    np.maximum.at(lengths, index[:, 4], ends)
+    for rank, end in ((rank, end) for rank, end in enumerate(lengths) if end):
         path = folder / f"rank-{rank}.bin"
         if not path.is_file() or path.stat().st_size < end:
             raise Damaged(path, "is truncated" if path.is_file() else "is missing")

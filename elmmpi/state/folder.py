@@ -30,6 +30,8 @@ class Finished:
     factor: BundleName
     damping: float
     """What was added to the diagonal for the factor."""
+    model: str
+    """Its path from the state."""
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,8 @@ class Lock:
 
     def confirm(self) -> None:
         """Call before each commit. A job that was frozen for long may have been taken for dead."""
-        if (holder := self._holder()) and not self._is_mine():
-            raise ElmError(f"Another job ({_named(holder)}) has taken over {self._output}, so this one ends.")
+        if not self._is_mine():
+            raise ElmError(f"This job's lock {self._path} is gone: another job may have taken over, so this one ends.")
 
     def _open(self) -> bool:
         """Open the lock file, and say whether flock works here."""
@@ -104,13 +104,14 @@ class Lock:
         return (self._holder() or {}).get("token") == self._me["token"]
 
     def _sign(self) -> None:
-        os.pwrite(self._descriptor, json.dumps(self._me | {"time": time.time()}).ljust(400).encode(), 0)
+        os.pwrite(self._descriptor, json.dumps(self._me | {"time": f"{time.time():020.3f}"}).ljust(400).encode(), 0)
 
     def _beat(self) -> None:
-        while not self._released.wait(BEAT_SECONDS) and self._is_mine():
+        while not self._released.wait(BEAT_SECONDS):
             with suppress(OSError):
-                self._sign()
-                os.fsync(self._descriptor)  # or other hosts would not see it
+                if self._is_mine():
+                    self._sign()
+                    os.fsync(self._descriptor)  # or other hosts would not see it
 
     def _refusal(self, holder: dict[str, Any] | None) -> InputError:
         who = f" ({_named(holder)})" if holder else ""

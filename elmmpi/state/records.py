@@ -4,9 +4,10 @@ These classes, and those that they hold, are the state's format: a new field nee
 needs a new version of the format and a migration.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter
@@ -17,6 +18,7 @@ from elmmpi.data.moments import Moments
 from elmmpi.data.sample import Sample
 from elmmpi.data.scan import Findings
 from elmmpi.network.drawing import Group
+from elmmpi.network.uncertainty import Calibration
 from elmmpi.parallel.spans import Span, Spans
 from elmmpi.settings.schema import Form
 from elmmpi.solver.sums import Margins
@@ -40,6 +42,34 @@ class FileRecord:
         return self.content.digest
 
 
+def target_means(files: Sequence[FileRecord]) -> np.ndarray:
+    """(c,), or empty for classes."""
+    totals = np.array(sum((file.content for file in files), Content()).totals)
+    return totals[1:] / totals[:1]
+
+
+Judged = Literal["validation", "held-out", "cross-validation"]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What was learnt from rows that the weights had not seen."""
+
+    source: Judged
+    rows: int
+    held_out: Spans
+    """Among the run's rows at that time."""
+    calibration: Calibration
+    size_curve: list[dict[str, Any]]
+    ridge_curve: list[dict[str, Any]]
+    stale: tuple[str, ...] = ()
+    """The parts that were made for an earlier network."""
+
+    def outdated(self) -> "Tuning":
+        stale = ("calibration", "size_curve", *["ridge_curve"] * bool(self.ridge_curve))
+        return replace(self, calibration=replace(self.calibration, status="stale"), stale=stale)
+
+
 @dataclass(frozen=True)
 class Run:
     """A network and the rows that it is the optimum for."""
@@ -56,14 +86,19 @@ class Run:
     inputs: Moments
     ignored: np.ndarray
     sample: Sample
-    """These four are fixed by the first run, but for the list of classes."""
+    row_shape: tuple[int, ...]
+    scale: str
+    """These six are fixed by the first run, but for the list of classes. `scale` is what the setting came to."""
     groups: tuple[Group, ...]
     declared: tuple[str, ...]
     """The kinds of group that the config listed. After a merge, they need not be those of the network."""
     form: Form
     intercept: bool
     ridge: float
-    """As asked for."""
+    """As asked for or as chosen. It means nothing while the job's search is to come."""
+    ridge_setting: Any
+    """The config's value that it came from."""
+    tuning: Tuning | None = None
 
     @property
     def neurons(self) -> int:
@@ -94,6 +129,25 @@ class Pass:
 
 
 @dataclass(frozen=True)
+class Search:
+    """Tuning that is still to be done."""
+
+    source: Judged
+    rows: Spans
+    """The training rows to judge by."""
+    ridges: tuple[float, ...] | None
+    """None for all."""
+
+    @property
+    def is_single(self) -> bool:
+        return len(set(self.ridges or ())) == 1
+
+    def adds_back(self, run: Run) -> bool:
+        """Whether the job's last pass waits for it."""
+        return self.source == "held-out" and run.form == "primal"
+
+
+@dataclass(frozen=True)
 class Job:
     """A run, and what its sums still lack."""
 
@@ -104,6 +158,7 @@ class Job:
     """Files to subtract. In the passes, their rows follow those of the run's files."""
     peaks: tuple[float, ...] = ()
     """The largest that the sums have been before a subtraction, as `Sums.sizes` measures them."""
+    search: Search | None = None
 
 
 @dataclass(frozen=True)

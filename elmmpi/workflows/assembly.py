@@ -9,12 +9,13 @@ import numpy as np
 from elmmpi.data.encoding import Chunk
 from elmmpi.data.table import Shard, Table
 from elmmpi.network.drawing import draw
+from elmmpi.network.inits import Material
 from elmmpi.network.layer import Layer, Neurons
 from elmmpi.parallel import spans
 from elmmpi.parallel.layout import Layout
 from elmmpi.parallel.spans import Span
 from elmmpi.parallel.team import Team
-from elmmpi.parallel.tiling import Tiling, gram_owners, inside, upper
+from elmmpi.parallel.tiling import Tiling, Upper, gram_owners, inside
 from elmmpi.settings.errors import InputError, listing
 from elmmpi.solver.dual import OwnRows
 from elmmpi.solver.sums import SharedLayer, Sums
@@ -50,6 +51,7 @@ def job_table(session: Session, job: Job, stock: Stock, sources: Sequence[Source
     run, files = job.run, [*job.run.files, *job.leaving]
     table = Table([_Unread(file.path, file.rows, run.encoding.inputs) for file in files])
     wanted = [(0, run.rows)] if run.form == "dual" else [span for one in job.passes for span in one.spans]
+    wanted += job.search.rows if job.search else []
     needed = [file for index, file in enumerate(files) if spans.within(wanted, *table.span(index))]
 
     kept = {
@@ -86,7 +88,7 @@ def assemble(
     tiling = layout.tiling([factored, *(edge for one in job.passes for square in one.known for edge in square)])
     owners = gram_owners(tiling, inside(tiling, job.passes[0].known if job.passes else ()))
     gram = TiledMatrix(group, tiling, lambda i, j: group.root + int(owners[i, j]))
-    gram.tiles.update({tile: gram.blank(tile) for tile in gram.mine(upper(range(tiling.count)))})
+    gram.tiles.update({tile: gram.blank(tile) for tile in gram.mine(Upper(range(tiling.count)))})
 
     blocks = tiling if run.form == "primal" else Tiling.cut(run.neurons, min(group.size, run.neurons), run.neurons)
     span = blocks.block(group.rank - group.root)
@@ -120,10 +122,11 @@ def _own_neurons(run: Run, sources: Sequence[Source], span: Span) -> Layer:
     for (first, kept), source in placed(run, sources):
         for start, stop in spans.within([span], first, kept):
             values[:, start - span[0] : stop - span[0]] = source.hidden(start - first, stop - first)
+    material = Material(run.encoding.scaling, run.inputs, run.ignored, run.sample, run.row_shape)
     groups, first = [], 0
     for group in run.groups:
         for start, stop in spans.pieces(spans.within([span], max(first, kept), first + group.size), _NEURONS_AT_ONCE):
-            drawn = draw(group, start - first, stop - first, run.ignored)
+            drawn = draw(group, start - first, stop - first, material)
             values[:-1, start - span[0] : stop - span[0]] = drawn.weights
             values[-1, start - span[0] : stop - span[0]] = drawn.bias
         for start, stop in spans.within([span], first, first + group.size):
@@ -134,12 +137,12 @@ def _own_neurons(run: Run, sources: Sequence[Source], span: Span) -> Layer:
 
 
 def _completed_shift(session: Session, run: Run, hidden: SharedLayer, shift: np.ndarray, dtype: type) -> np.ndarray:
-    """Give each neuron whose shift is still NaN its mean over some of the sample."""
-    means, origin = np.zeros(run.neurons), hidden.span[0]
+    """Give each neuron whose shift is still NaN its median over some of the sample, which no wild row can move."""
+    medians, origin = np.zeros(run.neurons), hidden.span[0]
     z = run.encoding.scaling.apply(run.sample.x[:_SHIFT_ROWS])
     for start, stop in spans.pieces([hidden.span], _NEURONS_AT_ONCE):
         if np.isnan(shift[start:stop]).any() and (run.intercept or run.form == "primal"):
             h = hidden.own.part(start - origin, stop - origin).outputs(z, engine=session.engine)
             with np.errstate(over="ignore", invalid="ignore"):  # the sums are checked for overflow
-                means[start:stop] = h.mean(axis=0).astype(dtype)
-    return np.where(np.isnan(shift), session.team.share(hidden.team.sum(means), session.team.root), shift)
+                medians[start:stop] = np.median(h, axis=0).astype(dtype)
+    return np.where(np.isnan(shift), session.team.share(hidden.team.sum(medians), session.team.root), shift)

@@ -13,7 +13,7 @@ from elmmpi.parallel import spans
 from elmmpi.parallel.spans import Span, Spans
 from elmmpi.solver.sums import Margins
 from elmmpi.state.bundle import Bundle
-from elmmpi.state.records import FileRecord, Job, Pass, Run
+from elmmpi.state.records import FileRecord, Job, Pass, Run, target_means
 from elmmpi.workflows.sources import Source
 
 # Sums made under a scaling this close are as good as any; further off, they are made again.
@@ -45,6 +45,9 @@ def compare(run: Run, sources: Sequence[Source]) -> tuple[Job, list[Carried]]:
         margins.shift[start:stop] = source.snapshot.job.margins.shift[: stop - start]
         carried.append(Carried(source.snapshot.bundle, start if run.form == "primal" else 0))
     covered = [span for span, _ in usable]
+    if run.encoding.classes is None and (run.form == "dual" or covered != [(0, run.neurons)]):
+        # No sums of the targets are kept, so their shift is free to leave forgotten rows behind.
+        run = replace(run, encoding=replace(run.encoding, target_shift=target_means(run.files)))
 
     if run.form == "dual":
         # K is a sum over neurons. Those that are in it lack only the new rows; the others lack all.
@@ -74,6 +77,8 @@ def _sums_fit(run: Run, span: Span, source: Source) -> bool:
     old = source.run
     if old.form != run.form or old.encoding.scaling.distance(run.encoding.scaling) > _SAME_SCALING:
         return False
+    if not set(old.encoding.class_weights) <= set(run.encoding.class_weights):
+        return False
     if old.settings["solver.precision"] not in ("double", run.settings["solver.precision"]):
         return False
     if run.form == "dual":
@@ -88,7 +93,7 @@ def _other_rows(run: Run, source: Source, shift: np.ndarray) -> Job:
     old, before = source.run, source.snapshot.job
     had, has = set(old.digests), set(run.digests)
     leaving = tuple(file for file in old.files if file.digest not in has)
-    added = _rows_of(run.files, has - had)
+    added = rows_of(run.files, has - had)
     passes = Pass(added), Pass(spans.joined([(run.rows, run.rows + sum(file.rows for file in leaving))]), sign=-1)
 
     # A new class starts with sums of zero, and one that has left takes its column along.
@@ -100,6 +105,7 @@ def _other_rows(run: Run, source: Source, shift: np.ndarray) -> Job:
     return Job(run, passes, Margins(shift, cross, totals), leaving, before.peaks if old.neurons == run.neurons else ())
 
 
-def _rows_of(files: Sequence[FileRecord], digests: set[int]) -> Spans:
+def rows_of(files: Sequence[FileRecord], digests: set[int]) -> Spans:
+    """Where some of the files lie in the table of all."""
     edges = np.cumsum([0, *(file.rows for file in files)]).tolist()
     return spans.joined((edges[index], edges[index + 1]) for index, file in enumerate(files) if file.digest in digests)

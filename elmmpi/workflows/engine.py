@@ -1,32 +1,34 @@
 """The flow that train, grow, merge and update share, once each has said what it wants. Collective."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from elmmpi.data.table import Table
 from elmmpi.network.model import Head
 from elmmpi.network.model_file import read_head, verify_hidden
-from elmmpi.parallel import spans
 from elmmpi.parallel.layout import Layout, Problem, choose_layout
 from elmmpi.parallel.team import Team
-from elmmpi.settings.errors import InputError
-from elmmpi.state.records import Job, Run
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.state.records import Job, Run, Search
+from elmmpi.state.stored_rows import stored_shards
 from elmmpi.workflows.assembly import assemble, job_table
 from elmmpi.workflows.comparison import Carried, compare, factored_size
-from elmmpi.workflows.console import amount, counted
 from elmmpi.workflows.guards import require_disk, require_memory
 from elmmpi.workflows.history import own_state
+from elmmpi.workflows.judges import CrossValidator, Examiner
 from elmmpi.workflows.publishing import publish
 from elmmpi.workflows.scanning import note_left_for_update
 from elmmpi.workflows.scoring import Exam, open_exams
 from elmmpi.workflows.session import Session
-from elmmpi.workflows.sizing import describe_data, describe_layout, describe_network, problem_for
-from elmmpi.workflows.solving import solve
+from elmmpi.workflows.sizing import describe_job, problem_for
+from elmmpi.workflows.solving import Solving
 from elmmpi.workflows.sources import Source
 from elmmpi.workflows.stock import Stock, take_stock_of
-from elmmpi.workflows.streaming import Streamer
+from elmmpi.workflows.streaming import Streamer, Touched
+from elmmpi.workflows.tuning import assessed, tune, validation_rows, with_search
 
-# A subtraction that leaves a smaller part of the sums than this has cost too many digits.
-_LEAST_REMAINDER = 1e-4
+_MOST_SETBACKS = 3
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,16 @@ class Result:
 
 
 def carry_out(
-    session: Session, run: Run, sources: Sequence[Source], stock: Stock, exams: dict[str, Exam] | None = None
+    session: Session,
+    run: Run,
+    search: Search | None,
+    sources: Sequence[Source],
+    stock: Stock,
+    exams: dict[str, Exam] | None = None,
 ) -> Result:
     """Make the model and the state of `run`, reusing what the sources have."""
     job, carried = compare(run, sources)
-    return _finish(session, job, carried, sources, sources, stock, exams)
+    return _Flow(session, run, sources, stock, exams).finish(with_search(job, search), carried, sources)
 
 
 def go_on(session: Session, sources: Sequence[Source]) -> Result:
@@ -50,12 +57,12 @@ def go_on(session: Session, sources: Sequence[Source]) -> Result:
     job = session.resumed.job
     stock = take_stock_of(session, job.run, also=job.leaving)
     note_left_for_update(session, stock.strangers)
-    holders = [Source.of(session.resumed), *sources]
-    return _finish(session, job, [Carried(session.resumed.bundle, 0)], holders, sources, stock, None)
+    flow = _Flow(session, job.run, sources, stock, None)
+    return flow.finish(job, [Carried(session.resumed.bundle, 0)], [Source.of(session.resumed), *sources])
 
 
 def leave_as_it_is(session: Session) -> Result:
-    """Report the output's finished run. If only its model is lost or behind, make that again from the state."""
+    """Report the output's finished run. If only its model is lost or ahead of it, make that again from the state."""
     finished = session.manifest.finished
 
     def whole_head() -> Head | None:
@@ -64,13 +71,13 @@ def leave_as_it_is(session: Session) -> Result:
             verify_hidden(session.model_path)
         except InputError:
             return None
-        behind = finished and head.record.get("training", {}).get("replaces") == finished.run_id
-        return None if behind and finished and head.record["training"]["id"] != finished.run_id else head
+        training = head.record.get("training", {})
+        return None if finished and training.get("replaces") == finished.run_id != training["id"] else head
 
     if (head := session.team.on_root(whole_head)) is None:
         base = own_state(session)
         session.console.note(f"{session.model_path} is missing, damaged or not the state's, and is made again from it.")
-        return carry_out(session, base.run, [base], Stock())
+        return carry_out(session, base.run, None, [base], Stock())
     if session.unfinished:
         session.commit(replace(session.manifest, unfinished=None))
     return Result(str(session.model_path), head, changed=False)
@@ -85,66 +92,92 @@ def fitting_layout(session: Session, problem: Problem) -> Layout:
     return layout
 
 
-def _finish(
-    session: Session,
-    job: Job,
-    carried: Sequence[Carried],
-    holders: Sequence[Source],
-    sources: Sequence[Source],
-    stock: Stock,
-    exams: dict[str, Exam] | None,
-) -> Result:
-    """`holders` have the neurons and maybe the rows: the sources, behind the checkpoint if there is one."""
-    team, run, encoding = session.team, job.run, job.run.encoding
-    problem = problem_for(session.config, run.rows, run.neurons, encoding.inputs, encoding.outputs, run.form)
-    layout, factored = fitting_layout(session, problem), factored_size(run, sources)
-    exams = open_exams(session, encoding.inputs, encoding.y_form) if exams is None else exams
-    first = team.rank - team.rank % layout.group_size
+class _Flow:
+    """stream → tune → stream the held-out rows → solve → publish"""
 
-    def stream(group: Team, job: Job, carried: Sequence[Carried], holders: Sequence[Source]) -> Streamer:
-        table = job_table(session, job, stock, holders)
-        _show_plan(session, layout, job, factored)
-        with session.console.phase("prepare"):
-            streamer = Streamer(
-                session, problem, job, assemble(session, group, layout, job, holders, carried, factored), table
+    def __init__(
+        self, session: Session, run: Run, sources: Sequence[Source], stock: Stock, exams: dict[str, Exam] | None
+    ):
+        self._session, self._sources, self._stock = session, sources, stock
+        encoding = run.encoding
+        problem = problem_for(session.config, run.rows, run.neurons, encoding.inputs, encoding.outputs, run.form)
+        self._layout, self._factored = fitting_layout(session, problem), factored_size(run, sources)
+        self._exams = open_exams(session, encoding.inputs, encoding.y_form) if exams is None else exams
+
+    def finish(self, job: Job, carried: Sequence[Carried], holders: Sequence[Source]) -> Result:
+        """`holders` have the neurons and maybe the rows: the sources, behind the checkpoint if there is one."""
+        session, setbacks = self._session, Counter[object]()
+        while True:
+            try:
+                return self._attempt(job, carried, holders)
+            except Touched as touched:
+                name = session.unfinished and session.unfinished.sums
+                setbacks[name] += 1
+                if setbacks[name] == _MOST_SETBACKS:
+                    raise
+                self._stock.found |= touched.shards
+                paths = listing(shard.path for shard in touched.shards.values())
+            session.console.note(f"{paths} was touched, so the rows since the last checkpoint are streamed again.")
+            if last := session.last_sums():
+                session.resumed = last
+                job, carried, holders = last.job, [Carried(last.bundle, 0)], [Source.of(last), *self._sources]
+
+    def _attempt(self, job: Job, carried: Sequence[Carried], holders: Sequence[Source]) -> Result:
+        session, team, layout, search = self._session, self._session.team, self._layout, job.search
+        first = team.rank - team.rank % layout.group_size
+        with team.subteam(range(first, first + layout.group_size)) as group:
+            streamed = self._stream(group, job, carried, holders)
+            if streamed.is_worn():
+                session.console.note(
+                    "Too little of the sums is left after the subtraction, so the rest is streamed again."
+                )
+                streamed.sums.gram.tiles.clear()
+                streamed = self._stream(group, with_search(compare(job.run, [])[0], search), [], self._sources)
+            # One ridge on validation rows needs no trial: the final solution is the one to judge.
+            judged_last = search is not None and search.source == "validation" and search.is_single
+            if search and not judged_last:
+                with session.console.phase("tune"):
+                    streamed.job = replace(streamed.job, run=self._tuned(streamed, search), search=None)
+                streamed.run()
+            with session.console.phase("solve"):
+                solving = Solving(session, streamed, layout.lean)
+                solution, fit = solving.finish(self._sources, self._factored)
+            run = streamed.job.run
+            if search and judged_last:
+                with session.console.phase("tune"):
+                    run = assessed(run, search, self._on_validation(solving).examine(solution, fit), [])
+            base = session.manifest.finished
+            base = base if any(source.finished == base for source in self._sources) else None
+            return Result(
+                str(session.model_path), publish(session, layout, run, streamed.sums, solution, fit, self._exams, base)
             )
-        streamer.run()
+
+    def _stream(self, group: Team, job: Job, carried: Sequence[Carried], holders: Sequence[Source]) -> Streamer:
+        """Make the passes that come before the search, which is all of them if no rows are held out."""
+        session, layout = self._session, self._layout
+        table = job_table(session, job, self._stock, holders)
+        for label, text in describe_job(session.config, layout, session.resources.threads, job, self._factored):
+            session.console.note(f"{label:8} {text}")
+        with session.console.phase("prepare"):
+            sums = assemble(session, group, layout, job, holders, carried, self._factored)
+            streamer = Streamer(session, layout.problem, job, sums, table)
+        streamer.run(leave=int(bool(job.search and job.search.adds_back(job.run))))
         return streamer
 
-    with team.subteam(range(first, first + layout.group_size)) as group:
-        streamed = stream(group, job, carried, holders)
-        if _is_worn(streamed):
-            session.console.note(
-                "The forgotten rows were most of the sums, so the rest is streamed again to stay exact."
-            )
-            streamed.sums.gram.tiles.clear()
-            streamed = stream(group, compare(run, [])[0], [], sources)
-        with session.console.phase("solve"):
-            solution, fit = solve(session, layout, streamed, sources, factored)
-        base = session.manifest.finished
-        base = base if any(source.finished == base for source in sources) else None
-        return Result(str(session.model_path), publish(session, layout, run, streamed.sums, solution, fit, exams, base))
+    def _tuned(self, streamed: Streamer, search: Search) -> Run:
+        session, run = self._session, streamed.job.run
+        table = streamed.table
+        if run.form == "dual" and (last := session.last_sums()):
+            table = Table(list(stored_shards(last).values()))  # the checkpoint that the rows came from may be gone
+        if search.source == "cross-validation":
+            return tune(session, run, search, CrossValidator(streamed.sums, table, search.rows, run.intercept))
+        solving = Solving(session, streamed, self._layout.lean, masked=search.rows)
+        held_out = search.source == "held-out"
+        judge = Examiner(session, solving, table, search.rows) if held_out else self._on_validation(solving)
+        run = tune(session, run, search, judge)
+        solving.restore()
+        return run
 
-
-def _is_worn(streamed: Streamer) -> bool:
-    peaks = streamed.job.peaks
-    return bool(peaks) and any(
-        size < _LEAST_REMAINDER * peak for size, peak in zip(streamed.sums.sizes(), peaks, strict=True)
-    )
-
-
-def _show_plan(session: Session, layout: Layout, job: Job, factored: int) -> None:
-    config, run, problem = session.config, job.run, layout.problem
-    items = sum(spans.total(one.spans) for one in job.passes)
-    flops = sum(spans.total(one.spans) * problem.flops_per_item(b - a for a, b in one.known) for one in job.passes)
-    work = f"{counted(items, 'row' if run.form == 'primal' else 'neuron')} to stream"
-    if kept := sum(stop - start for one in job.passes[:1] for start, stop in one.known):
-        work += f", keeping the sums of {counted(kept, 'neuron' if run.form == 'primal' else 'row')}"
-    flops += problem.solve_flops - factored**3 / 3 * (factored < problem.size)
-    for label, text in {
-        "Data": describe_data(config, problem, len(run.files)),
-        "Network": describe_network(config, run.groups),
-        "Layout": describe_layout(layout, session.resources.threads),
-        "Work": f"{work}; {amount(flops, 'FLOP')}; about {amount(layout.memory, 'B')} of memory a rank",
-    }.items():
-        session.console.note(f"{label:8} {text}")
+    def _on_validation(self, solving: Solving) -> Examiner:
+        table = self._exams["validation"].table
+        return Examiner(self._session, solving, table, validation_rows(table, solving.sums.encoding.outputs))

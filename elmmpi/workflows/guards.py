@@ -15,8 +15,6 @@ from elmmpi.settings.schema import Config
 from elmmpi.state.atomic import free_bytes, require_writable
 from elmmpi.workflows.console import amount, counted
 
-_MOST_RANKS = 2**16
-
 
 def require_writable_outputs(config: Config) -> None:
     model, data = Path(config.output.model), config.data
@@ -48,8 +46,10 @@ def require_memory(layout: Layout, config: Config, memory: int, source: str) -> 
         return choose_layout(replace(problem, neurons=neurons), ranks, settings, memory).memory <= 0.97 * memory
 
     problem, remedies = layout.problem, []
-    more = range(layout.ranks, _MOST_RANKS)
-    if (found := bisect_left(more, True, key=lambda ranks: fits(ranks, problem.neurons))) < len(more):
+    # Far too many ranks need more memory again, so the search stops at the first power of two that fits.
+    if enough := next((ranks for power in range(1, 17) if fits(ranks := layout.ranks << power, problem.neurons)), 0):
+        more = range(enough // 2, enough + 1)
+        found = bisect_left(more, True, hi=len(more) - 1, key=lambda ranks: fits(ranks, problem.neurons))
         remedies.append(f"{counted(more[found], 'rank')} with that much memory each")
     if fewer := bisect_left(range(1, problem.neurons), True, key=lambda neurons: not fits(layout.ranks, neurons)):
         remedies.append(f"{counted(fewer, 'neuron')} on these ranks")

@@ -1,5 +1,6 @@
 """What the output holds already: a run to resume, to build on, to report as done, or to protect. Collective."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,12 +8,13 @@ from pathlib import Path
 from elmmpi.data.content import Content
 from elmmpi.network.model_file import read_head
 from elmmpi.settings.errors import InputError
-from elmmpi.settings.schema import differences
+from elmmpi.settings.schema import Config, differences
+from elmmpi.state.folder import StateFolder
 from elmmpi.state.records import FileRecord, Request
 from elmmpi.workflows.console import duration
 from elmmpi.workflows.guards import require_apart
 from elmmpi.workflows.scanning import note_left_for_update
-from elmmpi.workflows.session import Session
+from elmmpi.workflows.session import Session, request_for
 from elmmpi.workflows.sources import Source, record_if_readable, state_of
 from elmmpi.workflows.stock import listed_shards, take_stock
 
@@ -62,7 +64,24 @@ def is_done(session: Session, if_cheap: bool) -> bool:
     changes = _changes(request, session.request) or _other_files(session, request, previous.files, previous.home)
     if changes:
         _protect(session.model_path, "a finished", previous.seconds, changes)
+        session.console.note(f"The run in {session.model_path} will be replaced, because {'; '.join(changes)}.")
     return not changes
+
+
+def outlook(config: Config) -> str | None:
+    """What the output would make `train` do, if that is not to train. It reads no data, and is not collective."""
+    folder, request = config.output.state_folder, request_for(config, {"command": "train"})
+    unfinished = StateFolder(folder).manifest().unfinished if folder else None
+    if unfinished and not _changes(unfinished.request, request):
+        return f"train will go on with the unfinished run in {folder}, so it needs less time than planned."
+    training = record_if_readable(Path(config.output.model))
+    held = [([unfinished.request], unfinished.seconds)] if unfinished else []
+    for requests, seconds in held + ([(training["requests"], training["seconds"])] if training else []):
+        if seconds > EXPENSIVE_SECONDS:
+            changes = min((_changes(earlier, request) for earlier in requests), key=len)
+            fate = f"be refused without --restart: {'; '.join(changes)}" if changes else "report it as done"
+            return f"The output holds a run that took {duration(seconds)}, so train will {fate}."
+    return None
 
 
 def report_new_files(session: Session) -> None:
@@ -94,6 +113,11 @@ def own_state(session: Session) -> Source:
                 f"{model} and {state.path} come from different runs. Point output.state at the model's own state, "
                 "or move the model away to go on from this state."
             )
+        owner = Path(os.path.normpath(state.path.resolve() / finished.model))
+        if not model.exists() and (record_if_readable(owner) or {}).get("id") == finished.run_id:
+            raise InputError(
+                f"{state.path} belongs to {owner}. To branch from it, use --from and another output.state."
+            )
         return Source.of(state.snapshot(finished.sums), finished)
 
     return session.team.on_root(load)
@@ -102,9 +126,8 @@ def own_state(session: Session) -> Source:
 def starting_point(session: Session, origin: Path | None, restart: bool) -> Source:
     """The run that grow or update builds on: the output's own, or that of the model `origin`."""
     branch = session.team.on_root(lambda: _other_state(session, origin)) if origin else None
-    if branch:
-        session.request["--from"] = branch.run.id
-    else:
+    session.request["--from"] = branch.run.id if branch else None
+    if not branch:
         base = own_state(session)
     if not restart:
         resume(session)
@@ -112,7 +135,10 @@ def starting_point(session: Session, origin: Path | None, restart: bool) -> Sour
         # A branch that has been made is continued, so that the same command twice does nothing twice.
         made = not (restart or session.unfinished) and is_done(session, if_cheap=True) and session.manifest.finished
         base = own_state(session) if made else branch
-    if changes := differences(base.run.settings, session.config.frozen()):
+    settings = session.config.frozen()
+    if settings["data.missing"] == "skip":
+        del settings["data.missing"]  # a run that refused missing values has none in its sums
+    if changes := differences(base.run.settings, settings):
         raise InputError(
             f"The config does not fit the trained network: {'; '.join(changes)}. Its sums depend on that, so put it "
             "back, or start afresh with train --restart."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -26,9 +27,9 @@ def describe(path: Path) -> Lines:
 
 def describe_results(head: Head) -> Lines:
     """The fit, the metrics and the time that a model records."""
-    lines = []
+    lines = _describe_tuning(head, head.record["tuning"]) if "tuning" in head.record else []
     for name, metrics in head.record.get("metrics", {}).items():
-        remark = " (of the scores against one-hot labels)" * (name == "train" and head.classes is not None)
+        remark = " (of the scores against labels of 0 and 1)" * (name == "train" and head.task != "regression")
         lines.append((name.capitalize(), headline(metrics) + remark))
         if (error := metrics.get("rounding_error")) is not None:
             lines.append(("Mixed", f"precision moves the scores by about {error:.0e} of their spread, against float64"))
@@ -40,6 +41,22 @@ def describe_results(head: Head) -> Lines:
 
 def render(lines: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"{label:8} {text}" for label, text in lines)
+
+
+def _describe_tuning(head: Head, tuning: dict[str, Any]) -> Lines:
+    def figure(point: dict[str, Any]) -> str:
+        return f"{point['error']:.2%}" if "error" in point else f"{point['rmse']:.5g}"
+
+    def staleness(part: str) -> str:
+        return "; stale, until update --retune" * (part in tuning["stale"])
+
+    lines, rows = [], f"{tuning['rows']:,} {tuning['source']} rows"
+    if curve := tuning["ridge_curve"]:
+        tried = f"{len(curve)} tried, from {curve[0]['ridge']:g} to {curve[-1]['ridge']:g}"
+        lines.append(("Ridge", f"{head.ridge:g}; {tried}{staleness('ridge_curve')}"))
+    points = ", ".join(f"{point['neurons']:,} → {figure(point)}" for point in tuning["size_curve"])
+    measure = "RMSE" if head.task == "regression" else "error"
+    return [*lines, ("Size", f"neurons → {measure} on {rows}: {points}{staleness('size_curve')}")]
 
 
 def _describe_model(path: Path) -> Lines:

@@ -18,9 +18,10 @@ from elmmpi.workflows.scanning import first_run, scan_files
 from elmmpi.workflows.session import Session, open_session
 from elmmpi.workflows.sources import Source, state_of, training_record
 from elmmpi.workflows.stock import Stock, training_shards
+from elmmpi.workflows.tuning import first_search
 
 # The rows themselves are compared, so the other settings of the data need not be.
-_MUST_AGREE = ("task", "data.scale")
+_MUST_AGREE = ("task", "solver.class_weight")
 
 
 @dataclass(frozen=True)
@@ -49,17 +50,26 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
                 report_new_files(session)
                 return leave_as_it_is(session)
 
-        scanned = scan_files(session, training_shards(session), main=True)
+        shards = training_shards(session)
+        if restart:
+            session.record_restart()
+        scanned = scan_files(session, shards, main=True)
         run = first_run(session, scanned, tuple(group for part in parts for group in part.groups))
         if int(parts[0].training["row_sum"], 16) != run.row_sum:
             raise InputError(
                 f"The networks were trained on other data than the config lists: on {_data_of(parts[0])}, not on "
                 f"{listing(file.path for file in run.files)}. List their files, or bring them up to date with update."
             )
+        for part in parts:
+            changes = differences({"data.scale": part.training["settings"]["data.scale"]}, config.frozen())
+            if changes and not part.scaling.equals_to_rounding(run.encoding.scaling):
+                raise InputError(f"The config does not fit {part.path}: {changes[0]}. Merge networks that share it.")
         if stateless := [part.path for part in parts if part.source.snapshot is None]:
             session.console.note(f"No state was found for {listing(stateless)}, so its own tiles are computed too.")
-        run = replace(run, encoding=replace(run.encoding, scaling=parts[0].scaling))
-        return carry_out(session, run, sources, Stock.of(scanned))
+        weights = tuple(map(tuple, parts[0].training["class_weights"]))
+        encoding = replace(run.encoding, scaling=parts[0].scaling, class_weights=weights)
+        run = replace(run, encoding=encoding, scale=parts[0].training["scale"])
+        return carry_out(session, run, first_search(config, run), sources, Stock.of(scanned))
 
 
 def _open_part(session: Session, path: Path) -> _Part:
@@ -92,8 +102,8 @@ def _require_mergeable(config: Config, parts: Sequence[_Part]) -> None:
             )
         if not first.scaling.equals_to_rounding(part.scaling):
             raise InputError(
-                f"{first.path} and {part.path} scale their inputs differently, because their first runs saw different "
-                "rows. Train both on the same files from the start, or state data.scale explicitly."
+                f"{first.path} and {part.path} scale their inputs differently, as {first.training['scale']} and "
+                f"{part.training['scale']}. Train both with one data.scale, on the same files from the start."
             )
         for group in part.groups:
             if (owner := owners.setdefault((kind_of(group.settings), group.stream), part)) is not part:

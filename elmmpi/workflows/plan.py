@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from elmmpi.data.scaling import fixed_scaling
+from elmmpi.data.scaling import fixed_scaling, resolve_scale, scale_name
 from elmmpi.data.scan import Findings, Scan
 from elmmpi.data.shards import FileShard, open_entry, require_alike
 from elmmpi.data.table import Table
@@ -22,7 +22,9 @@ from elmmpi.settings.errors import InputError
 from elmmpi.settings.schema import Config, DataEntry
 from elmmpi.workflows.console import Console, amount, counted, duration
 from elmmpi.workflows.guards import require_apart, require_disk, require_memory, require_writable_outputs
+from elmmpi.workflows.history import outlook
 from elmmpi.workflows.info import Lines
+from elmmpi.workflows.scanning import require_image_shapes
 from elmmpi.workflows.sizing import describe_data, describe_layout, describe_network, problem_for
 
 _SAMPLED_BLOCKS = 16
@@ -44,6 +46,7 @@ class Plan:
     cluster: Cluster
     layout: Layout
     files: int
+    scale: str
     sampled_rows: int
     core_flops: float
     seconds: dict[str, float]
@@ -54,16 +57,16 @@ class Plan:
 
     def lines(self) -> Lines:
         config, layout, problem = self.config, self.layout, self.layout.problem
-        phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in self.seconds.items())
+        phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in self.seconds.items() if seconds)
         sampled = (
             "all rows" if self.sampled_rows == problem.rows else f"a sample of {counted(self.sampled_rows, 'row')}"
         )
         state = f"state {amount(layout.state_bytes, 'B')}" if problem.keeps_state else "no state"
         solve = amount(costs.tree_flops(layout), "FLOP")
         return [
-            ("Data", describe_data(config, problem, self.files)),
+            ("Data", describe_data(config, problem, self.files, self.scale)),
             ("Checked", f"the config, the shapes of all files, and {sampled}"),
-            ("Network", describe_network(config, extended([], config.network))),
+            ("Network", describe_network(config, extended([], config.network), config.solver.ridge)),
             ("Layout", describe_layout(layout, self.cluster.threads)),
             (
                 "Memory",
@@ -106,6 +109,7 @@ def plan(config: Config, cluster: Cluster) -> Plan:
     shards, found, read_seconds = _sample(config, config.data.train)
     rows, inputs = sum(shard.rows for shard in shards), shards[0].width
     fixed_scaling(config.data.scale, inputs)
+    require_image_shapes(extended([], config.network), shards[0].row_shape)
     for entry in filter(None, (config.data.validation, config.data.test)):
         require_alike(_sample(config, entry)[0][0], inputs, shards[0].y_form, "the training data")
 
@@ -120,10 +124,13 @@ def plan(config: Config, cluster: Cluster) -> Plan:
     except InputError as error:  # the job may see another disk, or run after room has been made
         Console(speaks=True).warn(str(error))
 
+    if prospect := outlook(config):
+        Console(speaks=True).warn(prospect)
+    scale = scale_name(resolve_scale(config.data.scale, found.inputs) if found.inputs else config.data.scale)
     core_flops = _probe(layout.tile)
     machine = costs.Machine(core_flops * cluster.threads, cluster.hosts, cluster.link_bits / 8, read_seconds)
     return Plan(
-        config, cluster, layout, len(shards), spans.total(found.rows), core_flops, costs.seconds(layout, machine)
+        config, cluster, layout, len(shards), scale, spans.total(found.rows), core_flops, costs.seconds(layout, machine)
     )
 
 

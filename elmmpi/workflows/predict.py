@@ -23,7 +23,7 @@ from elmmpi.settings.schema import DataEntry
 from elmmpi.state.atomic import require_writable
 from elmmpi.workflows.console import Console
 from elmmpi.workflows.guards import require_apart
-from elmmpi.workflows.prediction_files import open_predictions, require_known_format
+from elmmpi.workflows.prediction_files import Extras, open_predictions, require_known_format, require_replaceable
 
 _TURN_VALUES, _MOST_TURN_ROWS = 2**22, 2**14
 
@@ -37,13 +37,16 @@ class DataChoice:
     skip_missing: bool = False
 
 
-def predict(team: Team, model_path: Path, data: DataChoice, out: Path) -> int:
+def predict(team: Team, model_path: Path, data: DataChoice, out: Path, extras: Extras) -> int:
     """Write the predictions in the order of the rows, and return their number. Collective."""
     require_known_format(out)
     model, shards = _open(team, model_path, data, labelled=False)
+    if extras.columns(model, np.zeros((1, model.outputs))) and (caveat := model.calibration.caveat()):
+        Console(team.is_root).warn(caveat)
     table = Table(shards, data.skip_missing)
     team.on_root(lambda: require_apart(out, [model_path, *(file for shard in shards for file in shard.files)]))
     team.on_root(lambda: require_writable(out, "predictions"))
+    team.on_root(lambda: require_replaceable(out))
 
     def in_order() -> Iterator[np.ndarray]:
         for turn in _turns(team, model, table, "Predict"):
@@ -57,7 +60,7 @@ def predict(team: Team, model_path: Path, data: DataChoice, out: Path) -> int:
     pieces = in_order()
     try:
         if team.is_root:
-            with open_predictions(out, model, table.rows) as write:
+            with open_predictions(out, model, table.rows, extras) as write:
                 for scores in pieces:
                     write(scores)
     except WriteFailure as error:
@@ -71,11 +74,11 @@ def predict(team: Team, model_path: Path, data: DataChoice, out: Path) -> int:
 def evaluate(team: Team, model_path: Path, data: DataChoice) -> Metrics:
     """Collective."""
     model, shards = _open(team, model_path, data, labelled=True)
-    encoding = Encoding(model.scaling, model.classes, np.zeros(model.outputs))
-    tally, skipped = Tally.empty(model.classes, model.outputs), 0
+    encoding = Encoding(model.scaling, model.classes, np.zeros(model.outputs), model.task == "multilabel")
+    tally, skipped = Tally.empty(encoding), 0
     for turn in _turns(team, model, Table(shards, data.skip_missing), "Evaluate"):
         for block, scores in turn:
-            tally += Tally.of(model.classes, scores, encoding.encode_y(block.rows.y), block.rows.weight)
+            tally += Tally.of(encoding, scores, encoding.encode_y(block.rows.y), block.rows.weight)
             skipped += int(block.skipped.sum())
     tally = team.reduce(tally, Tally.__add__)
     if not tally.rows:

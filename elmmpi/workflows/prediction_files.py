@@ -4,11 +4,13 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from elmmpi.data.hdf5 import open_file
 from elmmpi.network.model import Head
 from elmmpi.settings.errors import InputError
 from elmmpi.state.atomic import replacing
@@ -20,23 +22,53 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 
 
+@dataclass(frozen=True)
+class Extras:
+    """What to write besides the predictions and the scores."""
+
+    probabilities: bool = False
+    coverage: float | None = None
+
+    def columns(self, model: Head, scores: np.ndarray) -> dict[str, np.ndarray]:
+        found = {"probabilities": model.probabilities(scores)} if self.probabilities else {}
+        if self.coverage is not None:
+            found["lower"], found["upper"] = model.interval(scores, self.coverage)
+        return found
+
+
+def require_replaceable(path: Path) -> None:
+    """Only earlier predictions may be overwritten, so that a slip of the hand costs no data and no model."""
+    if not path.exists() or not path.stat().st_size:
+        return
+    if path.suffix.lower() in _DELIMITERS:
+        with path.open("rb") as text:
+            is_ours = text.read(64).startswith(b"prediction")
+    else:
+        with open_file(path) as file:
+            is_ours = not len(file) or {"prediction", "scores"} <= file.keys()
+    if not is_ours:
+        raise InputError(
+            f"The output {path} holds something other than predictions. Remove it, or name another output."
+        )
+
+
 def require_known_format(path: Path) -> None:
     if path.suffix.lower() not in (*_DELIMITERS, *_HDF5_SUFFIXES):
         raise InputError(f"--out {path}: the name must end in .h5, .hdf5, .csv or .tsv, which chooses the format.")
 
 
 @contextmanager
-def open_predictions(path: Path, model: Head, rows: int) -> Iterator[Writer]:
+def open_predictions(path: Path, model: Head, rows: int, extras: Extras) -> Iterator[Writer]:
     with replacing(path) as temporary:
         if delimiter := _DELIMITERS.get(path.suffix.lower()):
             with temporary.open("w", newline="", encoding="utf-8") as text:
-                yield _csv_writer(csv.writer(text, delimiter=delimiter).writerows, model)
+                yield _csv_writer(csv.writer(text, delimiter=delimiter).writerows, model, extras)
         else:
             with writing_hdf5(temporary) as (file, check):
-                yield _hdf5_writer(file, check, model, rows)
+                yield _hdf5_writer(file, check, model, rows, extras)
 
 
-def _hdf5_writer(file: h5py.File, check: Callable[[], None], model: Head, rows: int) -> Writer:
+def _hdf5_writer(file: h5py.File, check: Callable[[], None], model: Head, rows: int, extras: Extras) -> Writer:
     example = model.decide(np.zeros((1, model.outputs)))
     is_text = example.dtype.kind == "U"
     dtype = h5py.string_dtype() if is_text else example.dtype
@@ -53,6 +85,8 @@ def _hdf5_writer(file: h5py.File, check: Callable[[], None], model: Head, rows: 
             file.require_dataset("skipped", (rows,), bool, fillvalue=False)[here] = skipped
             decided[skipped] = _no_prediction(decided.dtype)
         predictions[here], all_scores[here] = decided.astype(object) if is_text else decided, scores
+        for name, values in extras.columns(model, scores).items():
+            file.require_dataset(name, (rows, *values.shape[1:]), float)[here] = values
         check()
 
     return write
@@ -64,25 +98,24 @@ def _no_prediction(dtype: np.dtype) -> object:
     return np.nan if dtype.kind == "f" else ""
 
 
-def _csv_writer(write_rows: Callable[[list[list[object]]], None], model: Head) -> Writer:
-    if model.classes is None:
-        labels = None
-        write_rows(
-            [["prediction"] if model.outputs == 1 else [f"prediction_{index}" for index in range(model.outputs)]]
-        )
-    else:
-        labels = [int(label) if isinstance(label, float) else label for label in model.classes.tolist()]
-        write_rows([["prediction", *(f"score_{label}" for label in labels)]])
-        labels = list(map(_inert, labels))
+def _csv_writer(write_rows: Callable[[list[list[object]]], None], model: Head, extras: Extras) -> Writer:
+    classes = range(model.outputs) if model.classes is None else model.classes.tolist()
+    labels = [int(label) if isinstance(label, float) else label for label in classes]
+    inert = np.array([_inert(label) for label in labels], object)
+
+    def columns(scores: np.ndarray) -> dict[str, np.ndarray]:
+        found = {"prediction": model.decide(scores) if model.classes is None else inert[scores.argmax(axis=1)]}
+        found |= {} if model.task == "regression" else {"score": scores}
+        return found | {name.replace("ies", "y"): values for name, values in extras.columns(model, scores).items()}
 
     def write(scores: np.ndarray) -> None:
-        rows = scores.tolist()
-        if labels:
-            rows = [[labels[code], *row] for code, row in zip(scores.argmax(axis=1).tolist(), rows, strict=True)]
-        write_rows(
-            [[""] * len(row) if skipped else row for row, skipped in zip(rows, np.isnan(scores[:, 0]), strict=True)]
-        )
+        cells = np.column_stack([values.astype(object) for values in columns(scores).values()])
+        cells[np.isnan(scores[:, 0])] = ""
+        write_rows(cells.tolist())
 
+    example = columns(np.zeros((1, model.outputs)))
+    endings = {name: [f"_{label}" for label in labels] if values.ndim > 1 else [""] for name, values in example.items()}
+    write_rows([[name + ending for name in endings for ending in endings[name]]])
     return write
 
 

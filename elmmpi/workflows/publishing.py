@@ -12,6 +12,7 @@ from elmmpi import __version__
 from elmmpi.network.metrics import squared_error_metrics
 from elmmpi.network.model import Head
 from elmmpi.network.model_file import write_model, write_record
+from elmmpi.network.uncertainty import Calibration
 from elmmpi.parallel.layout import Layout
 from elmmpi.parallel.resources import blas_kernel, peak_memory
 from elmmpi.settings.errors import ElmError, Stopped
@@ -65,7 +66,10 @@ def publish(
         "metrics": metrics,
         "timings": _timings(session),
     }
-    encoding = run.encoding
+    encoding, tuning = run.encoding, run.tuning
+    calibration = tuning.calibration if tuning else Calibration.guessed(encoding, fit.errors / fit.weight)
+    if tuning:
+        record["tuning"] = {key: value for key, value in vars(tuning).items() if key != "calibration"}
     head = Head(
         session.config.task,
         encoding.scaling,
@@ -74,6 +78,7 @@ def publish(
         solution.ridge,
         run.ridge,
         encoding.classes,
+        calibration,
         record,
     )
     with console.phase("write"):
@@ -91,8 +96,11 @@ def publish(
         raise
     except ElmError as error:
         failure = type(error)(f"The model {session.model_path} is written and whole, but scoring it failed: {error}")
-    if factor and session.unfinished and session.unfinished.sums:
-        session.commit(Manifest(Finished(run.id, requests, seconds, session.unfinished.sums, factor, solution.damping)))
+    if session.state and factor and session.unfinished and session.unfinished.sums:
+        model = os.path.relpath(session.model_path.resolve(), session.state.path.resolve())
+        session.commit(
+            Manifest(Finished(run.id, requests, seconds, session.unfinished.sums, factor, solution.damping, model))
+        )
     if failure:
         raise failure
     return replace(head, record=team.broadcast(record))
@@ -137,6 +145,8 @@ def _training(
         "settings": run.settings,
         "groups": [group.settings.model_dump(mode="json") | {"stream": group.stream} for group in run.groups],
         "intercept": run.intercept,
+        "scale": run.scale,
+        "class_weights": run.encoding.class_weights,
         "form": run.form,
         "rows": sum(file.content.kept for file in run.files),
         "skipped_rows": sum(file.content.skipped for file in run.files),

@@ -7,12 +7,14 @@ from elmmpi.network.drawing import kind_of
 from elmmpi.settings.errors import InputError, listing
 from elmmpi.settings.schema import Config, GroupSettings
 from elmmpi.state.records import Run
+from elmmpi.workflows.comparison import rows_of
 from elmmpi.workflows.engine import Result, carry_out, leave_as_it_is
-from elmmpi.workflows.scanning import new_id
+from elmmpi.workflows.scanning import new_id, require_image_shapes
 from elmmpi.workflows.session import Session
 from elmmpi.workflows.sizing import form_for
 from elmmpi.workflows.sources import Source
 from elmmpi.workflows.stock import Stock
+from elmmpi.workflows.tuning import plan_search
 
 
 def match_groups(config: Config, run: Run) -> tuple[dict[int, GroupSettings], list[GroupSettings]]:
@@ -41,18 +43,34 @@ def match_groups(config: Config, run: Run) -> tuple[dict[int, GroupSettings], li
     return matched, new
 
 
-def revise(session: Session, base: Source, wanted: Run, stock: Stock) -> Result:
-    """Bring the output to `wanted`, at the config's ridge and in the form that suits its size."""
+def revise(session: Session, base: Source, wanted: Run, stock: Stock, retune: bool = False) -> Result:
+    """Bring the output to `wanted`, at the config's ridge and in the form that suits its size.
+
+    Where the config leaves the ridge open, the last one stays unless it is to `retune`.
+    """
     config, old = session.config, base.run
+    require_image_shapes(wanted.groups[len(old.groups) - 1 :], wanted.row_shape)
     # The dual form needs all rows at hand, which only new neurons demand anyway.
     stays_primal = config.solver.form == "auto" and old.form == "primal" and wanted.neurons <= old.neurons
     form = "primal" if stays_primal else form_for(config, wanted.rows, wanted.neurons, wanted.encoding.inputs)
-    wanted = replace(wanted, form=form, ridge=config.solver.ridge, intercept=config.solver.intercept)
-    if base.finished == session.manifest.finished and _essence(wanted) == _essence(old):
+    wanted = replace(wanted, settings=config.frozen(), form=form, intercept=config.solver.intercept)
+    is_open, setting = not isinstance(config.solver.ridge, float), config.deciding()["solver.ridge"]
+    if retune or not is_open:
+        wanted = replace(wanted, ridge=old.ridge if is_open else setting, ridge_setting=setting)
+
+    same = _essence(wanted) == _essence(old)
+    tuned = old.tuning is not None and not old.tuning.stale and wanted.ridge_setting == old.ridge_setting
+    if base.finished == session.manifest.finished and same and (tuned or not retune):
         return leave_as_it_is(session)
-    files = tuple(map(stock.refreshed, wanted.files))
-    wanted = replace(wanted, id=new_id(session), files=files, home=str(session.model_path.parent))
-    return carry_out(session, wanted, [base], stock)
+
+    files, tuning = (
+        tuple(map(stock.refreshed, wanted.files)),
+        old.tuning and (old.tuning if same else old.tuning.outdated()),
+    )
+    wanted = replace(wanted, id=new_id(session), files=files, home=str(session.model_path.parent), tuning=tuning)
+    at_hand = rows_of(files, {*stock.found, *(old.digests if old.form == "dual" else ())})
+    search = plan_search(config, wanted, retune and is_open, retune or config.solver.calibrate is True, at_hand)
+    return carry_out(session, wanted, search, [base], stock)
 
 
 def _essence(run: Run) -> tuple[object, ...]:

@@ -2,21 +2,23 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from elmmpi.data.content import Content
 from elmmpi.data.encoding import Encoding
-from elmmpi.data.labels import MOST_CLASSES, class_array
+from elmmpi.data.labels import MOST_CLASSES, class_array, class_weights
 from elmmpi.data.paths import stamp
-from elmmpi.data.scaling import choose_scaling, ignored_columns
+from elmmpi.data.scaling import choose_scaling, ignored_columns, resolve_scale, scale_name
 from elmmpi.data.scan import Findings, Scan
 from elmmpi.data.shards import FileShard
 from elmmpi.data.table import Table
 from elmmpi.network.drawing import Group, kind_of
+from elmmpi.network.inits import image_shape
 from elmmpi.settings.errors import InputError, listing
 from elmmpi.state.bundle import write_bundle
-from elmmpi.state.records import FileRecord, Run, ScanRecord, to_plain
+from elmmpi.state.records import FileRecord, Run, ScanRecord, target_means, to_plain
 from elmmpi.workflows.console import counted
 from elmmpi.workflows.session import Session
 from elmmpi.workflows.sizing import form_for
@@ -81,19 +83,30 @@ def note_left_for_update(session: Session, paths: Sequence[str]) -> None:
 def require_distinct(files: Sequence[FileRecord]) -> None:
     seen: dict[int, FileRecord] = {}
     for file in files:
-        if (twin := seen.setdefault(file.digest, file)) is not file:
+        if (twin := seen.setdefault(file.content.row_sum or file.digest, file)) is not file:
             raise InputError(
                 f"{file.path} holds the same rows as {twin.path}. List them once, or they would count twice."
             )
 
 
-def classes_of(files: Sequence[FileRecord]) -> np.ndarray:
-    classes = class_array(label for file in files for label, _ in file.content.labels)
+def with_classes(session: Session, encoding: Encoding, files: Sequence[FileRecord]) -> Encoding:
+    """The encoding for the classes of these files, if the task has classes."""
+    if session.config.task != "classification":
+        return encoding
+    totals = dict(sum((file.content for file in files), Content()).labels)
+    classes = class_array(totals)
     if len(classes) == 1:
         raise InputError(f"The training rows have only one class, {classes.item()!r}. A classifier needs at least two.")
     if len(classes) > MOST_CLASSES:
         raise InputError(f"The training rows have {len(classes):,} classes, and the limit is {MOST_CLASSES:,}.")
-    return classes
+    weights = class_weights(session.config.solver.class_weight, totals, encoding.class_weights)
+    return replace(encoding, classes=classes, target_shift=np.zeros(len(classes)), class_weights=weights)
+
+
+def require_image_shapes(groups: Sequence[Group], row_shape: tuple[int, ...]) -> None:
+    for group in groups:
+        if group.settings.init == "patches":
+            image_shape(group.settings, row_shape)
 
 
 def require_rows(session: Session, files: Sequence[FileRecord]) -> None:
@@ -112,8 +125,9 @@ def first_run(session: Session, scanned: Scanned, groups: tuple[Group, ...]) -> 
     require_distinct(scanned.files)
     require_rows(session, scanned.files)
     assert found.inputs
-    classes = classes_of(scanned.files) if found.targets is None else None
-    shift = found.targets.mean if found.targets else np.zeros(len(classes))  # type: ignore[arg-type]
+    scale, ridge = resolve_scale(config.data.scale, found.inputs), config.solver.ridge
+    shift = target_means(scanned.files)
+    encoding = Encoding(choose_scaling(scale, found.inputs), None, shift, config.task == "multilabel")
     rows, neurons = sum(file.rows for file in scanned.files), sum(group.size for group in groups)
     return Run(
         id=new_id(session),
@@ -121,15 +135,18 @@ def first_run(session: Session, scanned: Scanned, groups: tuple[Group, ...]) -> 
         home=str(session.model_path.parent),
         files=tuple(scanned.files),
         forgotten=(),
-        encoding=Encoding(choose_scaling(config.data.scale, found.inputs), classes, shift),
+        encoding=with_classes(session, encoding, scanned.files),
         inputs=found.inputs,
-        ignored=ignored_columns(config.data.scale, found.inputs),
+        ignored=ignored_columns(scale, found.inputs),
         sample=found.samples[0],
+        row_shape=scanned.shards[0].row_shape,
+        scale=scale_name(scale),
         groups=groups,
         declared=tuple(map(kind_of, config.network)),
         form=form_for(config, rows, neurons, scanned.shards[0].width),
         intercept=config.solver.intercept,
-        ridge=config.solver.ridge,
+        ridge=ridge if isinstance(ridge, float) else 1.0,
+        ridge_setting=config.deciding()["solver.ridge"],
     )
 
 

@@ -1,13 +1,16 @@
 """Scoring the config's validation and test data, with the hidden layer still spread over the ranks. Collective."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from elmmpi.data.encoding import Chunk, Encoding
 from elmmpi.data.feed import Feed
 from elmmpi.data.shards import FileShard, open_entry, require_alike
 from elmmpi.data.table import Table
 from elmmpi.network.metrics import Metrics, Tally
+from elmmpi.parallel.spans import Spans
 from elmmpi.solver.sums import Fit, Sums
 from elmmpi.workflows.guards import require_apart
 from elmmpi.workflows.scanning import require_rows, scan_files, table_of
@@ -31,16 +34,24 @@ def open_exams(session: Session, inputs: int, y_form: str) -> dict[str, Exam]:
 
 
 def score(session: Session, sums: Sums, fit: Fit, exam: Exam) -> Metrics:
-    hidden, encoding, table = sums.hidden, sums.encoding, exam.table
-    tally, weights = Tally.empty(encoding.classes, encoding.outputs), fit.weights[slice(*hidden.span)]
-    feed = Feed(session.team, hidden.team, table, [(0, table.rows)], encoding, sums.depth)
+    encoding, table = replace(sums.encoding, class_weights=()), exam.table
+    tally, shards = Tally.empty(encoding), session.team.size // sums.hidden.team.size
     with session.console.meter("Score", table.rows, "rows") as report:
-        for chunk in session.paced(feed.chunks()):
-            scores = hidden.team.sum(np.ascontiguousarray(hidden.own.combined(chunk.z, weights, sums.engine)))
-            if hidden.team.is_root:
-                tally += Tally.of(encoding.classes, scores + fit.bias, chunk.y, chunk.weight)
-            report(table.rows - feed.rows_left)
+        for chunk, scores in scored_chunks(session, sums, encoding, fit.weights, fit.bias, table, [(0, table.rows)]):
+            tally += Tally.of(encoding, scores, chunk.y, chunk.weight)
+            report(min(tally.rows * shards, table.rows))
     return session.team.reduce(tally, Tally.__add__).metrics() | {"skipped_rows": exam.skipped}
+
+
+def scored_chunks(
+    session: Session, sums: Sums, encoding: Encoding, weights: np.ndarray, bias: np.ndarray, table: Table, rows: Spans
+) -> Iterator[tuple[Chunk, np.ndarray]]:
+    """Each chunk of these rows with its scores, on one rank only."""
+    hidden, own = sums.hidden, weights[slice(*sums.hidden.span)]
+    for chunk in session.paced(Feed(session.team, hidden.team, table, rows, encoding, sums.depth).chunks()):
+        scores = hidden.team.sum(hidden.own.combined(chunk.z, own, sums.engine))
+        if hidden.team.is_root:
+            yield chunk, scores + bias
 
 
 def _checked(session: Session, shards: list[FileShard], inputs: int, y_form: str) -> Exam:

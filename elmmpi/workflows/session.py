@@ -83,6 +83,16 @@ class Session:
             with suppress(OSError):
                 Path(mark).touch()  # tells the job script that a requeue is worth it
 
+    def last_sums(self) -> Snapshot | None:
+        """Those of this command's last checkpoint."""
+        state, name = self.state, self.unfinished and self.unfinished.sums
+        return self.team.on_root(lambda: state.snapshot(name)) if state and name else None
+
+    def record_restart(self) -> None:
+        """A job script drops --restart when it requeues, so the state must remember it before anything can kill us."""
+        if self.state:
+            self.checkpoint()
+
     def commit(self, manifest: Manifest) -> None:
         def replace_manifest() -> None:
             assert self.state
@@ -101,8 +111,7 @@ class Session:
 @contextmanager
 def open_session(team: Team, config: Config, request: Request, afresh: bool = False) -> Iterator[Session]:
     """`request` names the command and its arguments. With `afresh`, a damaged state is no obstacle."""
-    files = config.data.train.model_dump(mode="json", include={"file", "y_file"})
-    session = Session(team, config, request | config.deciding() | {f"data.train.{key}": files[key] for key in files})
+    session = Session(team, config, request_for(config, request))
     with ExitStack() as stack:
         stack.enter_context(blas_threads(session.resources.threads))
         if session.resources.threads > 1:
@@ -117,6 +126,11 @@ def open_session(team: Team, config: Config, request: Request, afresh: bool = Fa
             if not session.unfinished:
                 session.checkpoint()
             raise Stopped(f"Stopped on request. The same command goes on from {session.state.path}.") from None
+
+
+def request_for(config: Config, arguments: Request) -> Request:
+    files = config.data.train.model_dump(mode="json", include={"file", "y_file"})
+    return arguments | config.deciding() | {f"data.train.{key}": files[key] for key in files}
 
 
 def _take_output(session: Session, stack: ExitStack, afresh: bool) -> Manifest:

@@ -1,12 +1,18 @@
 """From a config and the shape of its data to a layout, and that layout in words."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from elmmpi.network.drawing import Group
+from elmmpi.parallel import spans
 from elmmpi.parallel.layout import Layout, Problem, cheaper_form
 from elmmpi.settings.errors import listing
 from elmmpi.settings.schema import Config, Form
-from elmmpi.workflows.console import counted
+from elmmpi.state.records import Job
+from elmmpi.workflows.console import amount, counted
+
+_USUAL_TRIALS = 6
+_CHEAP_TO_FACTOR = 3000
 
 
 def form_for(config: Config, rows: int, neurons: int, inputs: int) -> Form:
@@ -18,20 +24,36 @@ def problem_for(
 ) -> Problem:
     form = form or form_for(config, rows, neurons, inputs)
     product_bytes = 4 if config.solver.precision == "mixed" else 8
-    return Problem(rows, neurons, inputs, outputs, form, config.output.state_folder is not None, product_bytes)
+    problem = Problem(rows, neurons, inputs, outputs, form, config.output.state_folder is not None, product_bytes)
+    ridge = config.solver.ridge
+    trials = _USUAL_TRIALS if ridge == "auto" else len(ridge) if isinstance(ridge, tuple) else 1
+    return replace(problem, trials=trials if holds_out(config, problem.size) else 0)
 
 
-def describe_data(config: Config, problem: Problem, files: int) -> str:
-    outputs = counted(problem.outputs, "class" if config.task == "classification" else "target")
-    scale = config.data.scale if isinstance(config.data.scale, str) else "as given"
+def holds_out(config: Config, size: int) -> bool:
+    """Whether a first run judges trial networks. With a given ridge that is only for the calibration and the curve."""
+    calibrate = config.solver.calibrate
+    return not isinstance(config.solver.ridge, float) or (
+        size <= _CHEAP_TO_FACTOR if calibrate == "auto" else calibrate
+    )
+
+
+def describe_data(config: Config, problem: Problem, files: int, scale: str) -> str:
+    outputs = counted(
+        problem.outputs, {"classification": "class", "regression": "target", "multilabel": "label"}[config.task]
+    )
+    scale += " (chosen by auto)" * (config.data.scale == "auto")
     shape = f"{counted(problem.rows, 'row')} × {counted(problem.inputs, 'input')}"
     return f"{shape} in {counted(files, 'file')}; {outputs}; scale {scale}"
 
 
-def describe_network(config: Config, groups: Sequence[Group]) -> str:
+def describe_network(config: Config, groups: Sequence[Group], ridge: object) -> str:
     solver = config.solver
     extras = "; no intercept" * (not solver.intercept) + "; mixed precision" * (solver.precision == "mixed")
-    return f"{listing(groups, 4)}; ridge {solver.ridge:g}{extras}"
+    shown = (
+        f"{ridge:g}" if isinstance(ridge, float) else f"from {listing(ridge)}" if isinstance(ridge, tuple) else ridge
+    )
+    return f"{listing(groups, 4)}; ridge {shown}{extras}"
 
 
 def describe_layout(layout: Layout, threads: int) -> str:
@@ -44,3 +66,22 @@ def describe_layout(layout: Layout, threads: int) -> str:
         f"chunks of {counted(layout.depth, streamed)}",
     ]
     return "; ".join(parts + ["dual form"] * (layout.problem.form == "dual") + ["lean"] * layout.lean)
+
+
+def describe_job(config: Config, layout: Layout, threads: int, job: Job, factored: int) -> list[tuple[str, str]]:
+    run, problem, search = job.run, layout.problem, job.search
+    owned, streamed = ("neuron", "row") if run.form == "primal" else ("row", "neuron")
+    work = f"{counted(sum(spans.total(one.spans) for one in job.passes), streamed)} to stream"
+    if kept := sum(stop - start for one in job.passes[:1] for start, stop in one.known):
+        work += f", keeping the sums of {counted(kept, owned)}"
+    flops = sum(spans.total(one.spans) * problem.flops_per_item(b - a for a, b in one.known) for one in job.passes)
+    flops += problem.solve_flops - factored**3 / 3 * (factored < problem.size)
+    return [
+        ("Data", describe_data(config, problem, len(run.files), run.scale)),
+        (
+            "Network",
+            describe_network(config, run.groups, config.solver.ridge if search and not search.is_single else run.ridge),
+        ),
+        ("Layout", describe_layout(layout, threads)),
+        ("Work", f"{work}; {amount(flops, 'FLOP')}; about {amount(layout.memory, 'B')} of memory a rank"),
+    ]

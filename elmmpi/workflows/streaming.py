@@ -24,28 +24,42 @@ from elmmpi.workflows.scanning import scan_files
 from elmmpi.workflows.session import Session
 from elmmpi.workflows.stock import open_pairs
 
+_LEAST_REMAINDER = 1e-5
 Steps = tuple[Generator[int, None, None], Callable[[], Spans]]
 """Steps that yield how much of a pass is left, and a function that makes the sums whole and says what is left."""
+
+
+class Touched(InputError):
+    """Files hold the right rows, but may not have done so while they were read."""
+
+    def __init__(self, shards: dict[int, FileShard]) -> None:
+        super().__init__(
+            f"{listing(shard.path for shard in shards.values())} keeps being written or touched during the run."
+        )
+        self.shards = shards
 
 
 class Streamer:
     """Brings `sums` from where `job` says they are to where its run wants them. All methods are collective."""
 
     def __init__(self, session: Session, problem: Problem, job: Job, sums: Sums, table: Table) -> None:
-        self._session, self._problem, self._table = session, problem, table
+        self._session, self._problem, self.table = session, problem, table
         self.job, self.sums = job, sums
-        self._stamps = {index: shard.stamp for index, shard in enumerate(table.shards) if isinstance(shard, FileShard)}
         self.rows: OwnRows | None = None
         if job.run.form == "dual":
             self.rows, self._packed_rows = own_rows(session, sums, table)
 
-    def run(self) -> None:
-        """Afterwards the sums are whole and, if there is a state, in its last checkpoint."""
-        saved = self._session.resumed is not None and self._session.resumed.job is self.job and not self.job.passes
-        while self.job.passes:
+    def run(self, leave: int = 0) -> None:
+        """Make all passes but the last `leave`. Then the sums are whole, and in the state's last checkpoint."""
+        while len(self.job.passes) > leave:
             self._make_pass(self.job.passes[0])
-        if not saved:
+        if not (self._session.resumed and self._session.resumed.job is self.job):
             self._save()
+
+    def is_worn(self) -> bool:
+        """Whether subtractions have cost the sums too many digits."""
+        sizes = self.sums.sizes(centred=True) if self.job.peaks else ()
+        return any(size < _LEAST_REMAINDER * peak for size, peak in zip(sizes, self.job.peaks, strict=True))
 
     def _make_pass(self, current: Pass) -> None:
         console, total = self._session.console, spans.total(current.spans)
@@ -63,7 +77,7 @@ class Streamer:
             take_stock()
             self._save()
 
-        label, unit = "Stream" if current.sign > 0 else "Forget", "rows" if self.rows is None else "neurons"
+        label, unit = "Stream" if current.sign > 0 else "Subtract", "rows" if self.rows is None else "neurons"
         flops = self._problem.flops_per_item(stop - start for start, stop in current.known)
         with console.phase("stream"), console.meter(label, total, unit, flops) as report:
             for left in self._session.paced(steps, save):
@@ -72,7 +86,7 @@ class Streamer:
 
     def _over_rows(self, current: Pass, known: np.ndarray) -> Steps:
         sums = self.sums
-        feed = Feed(sums.team, sums.gram.team, self._table, current.spans, sums.encoding, sums.depth)
+        feed = Feed(sums.team, sums.gram.team, self.table, current.spans, sums.encoding, sums.depth)
         adder = RowAdder(sums, known, current.sign)
 
         def steps() -> Generator[int, None, None]:
@@ -122,20 +136,22 @@ class Streamer:
     def _rows(self) -> Iterator[Rectangle]:
         if self.rows:
             origin, (count, width) = self.rows.span[0], self._packed_rows.shape
-            for start, stop in spans.pieces([(0, count)], self._table.block_rows):
+            for start, stop in spans.pieces([(0, count)], self.table.block_rows):
                 yield slice(origin + start, origin + stop), slice(0, width), self._packed_rows[start:stop]
 
     def _require_unchanged_files(self) -> None:
-        """Rows count only if their file is still what the scan saw. One that was merely touched is read to be sure."""
+        """Rows count only if nothing has happened to their file since it was last known to be the scanned one."""
         session, files = self._session, [*self.job.run.files, *self.job.leaving]
-        shards = {index: shard for index, shard in enumerate(self._table.shards) if isinstance(shard, FileShard)}
+        shards = {index: shard for index, shard in enumerate(self.table.shards) if isinstance(shard, FileShard)}
         stamps = session.team.on_root(lambda: {index: stamp(shard.files) for index, shard in shards.items()})
-        for index in (index for index in shards if stamps[index] != self._stamps[index]):
-            shard = shards[index]
+        touched = {}
+        for index, shard in ((index, shard) for index, shard in shards.items() if stamps[index] != shard.stamp):
             again = [] if stamps[index] == "missing" else open_pairs(session, [(shard.path, shard.y_path)])
             if [file.digest for file in scan_files(session, again).files] != [files[index].digest]:
                 raise InputError(
-                    f"{listing(shard.files, 3)} {'changed' if again else 'vanished'} during the run. Put it back to go "
-                    "on from the last checkpoint, or start afresh with --restart."
+                    f"{listing(shard.files, 3)} {'changed' if again else 'vanished'} during the run. Put it back and "
+                    "run the same command, or start afresh with --restart."
                 )
-        self._stamps = stamps
+            touched[files[index].digest] = again[0]
+        if touched:
+            raise Touched(touched)

@@ -6,11 +6,12 @@ from elmmpi.parallel.team import Team
 from elmmpi.settings.schema import Config
 from elmmpi.workflows.engine import Result, carry_out, fitting_layout, go_on, leave_as_it_is
 from elmmpi.workflows.history import is_done, report_new_files, resume
-from elmmpi.workflows.scanning import first_run, scan_files
+from elmmpi.workflows.scanning import first_run, require_image_shapes, scan_files
 from elmmpi.workflows.scoring import open_exams
 from elmmpi.workflows.session import open_session
 from elmmpi.workflows.sizing import problem_for
 from elmmpi.workflows.stock import Stock, training_shards
+from elmmpi.workflows.tuning import first_search
 
 
 def train(team: Team, config: Config, restart: bool = False) -> Result:
@@ -32,8 +33,12 @@ def train(team: Team, config: Config, restart: bool = False) -> Result:
             shards[0].width,
         )
         fixed_scaling(config.data.scale, inputs)
+        require_image_shapes(groups, shards[0].row_shape)
         fitting_layout(session, problem_for(config, rows, neurons, inputs, outputs=1))
+        if restart:
+            session.record_restart()
         exams = open_exams(session, inputs, shards[0].y_form)
 
         scanned = scan_files(session, shards, main=True)
-        return carry_out(session, first_run(session, scanned, groups), [], Stock.of(scanned), exams)
+        run = first_run(session, scanned, groups)
+        return carry_out(session, run, first_search(config, run), [], Stock.of(scanned), exams)

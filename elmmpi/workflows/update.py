@@ -1,6 +1,7 @@
 """Other rows, another ridge or fewer neurons for a trained network."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from elmmpi.data import paths
 from elmmpi.data.moments import Moments
-from elmmpi.network.drawing import Group
+from elmmpi.network.drawing import Group, kind_of
 from elmmpi.parallel.team import Team
 from elmmpi.settings.errors import InputError, listing
 from elmmpi.settings.schema import Config
@@ -18,7 +19,7 @@ from elmmpi.workflows.console import counted
 from elmmpi.workflows.engine import Result, go_on
 from elmmpi.workflows.history import starting_point
 from elmmpi.workflows.revision import match_groups, revise
-from elmmpi.workflows.scanning import classes_of, require_rows
+from elmmpi.workflows.scanning import require_rows, with_classes
 from elmmpi.workflows.session import Session, open_session
 from elmmpi.workflows.stock import Stock, aliases, open_pairs, take_stock, take_stock_of
 
@@ -33,10 +34,12 @@ def update(
     shrink_to: int | None = None,
     origin: Path | None = None,
     restart: bool = False,
+    retune: bool = False,
 ) -> Result:
     """Collective."""
     forget = [os.path.abspath(path) for path in forget]
-    with open_session(team, config, {"command": "update", "--forget": forget, "--shrink-to": shrink_to}) as session:
+    request = {"command": "update", "--forget": forget, "--shrink-to": shrink_to, "--retune": retune}
+    with open_session(team, config, request) as session:
         base = starting_point(session, origin, restart)
         if session.resumed:
             return go_on(session, [base])
@@ -56,21 +59,24 @@ def update(
         files = (*staying, *new)
         if not any(file.content.kept for file in files):
             raise InputError("No training rows would be left. To start from other data, use train --restart.")
-        encoding = old.encoding
-        if encoding.classes is not None:
-            classes = classes_of(files)
-            encoding = replace(encoding, classes=classes, target_shift=np.zeros(len(classes)))
         forgotten = tuple(({file.digest: file for file in old.forgotten} | leaving).values())
-        return revise(
-            session, base, replace(old, files=files, forgotten=forgotten, encoding=encoding, groups=groups), stock
+        encoding = with_classes(session, old.encoding, files)
+        declared = Counter(old.declared) - Counter(kind_of(group.settings) for group in old.groups[len(groups) :])
+        wanted = replace(
+            old, files=files, forgotten=forgotten, encoding=encoding, groups=groups, declared=tuple(declared.elements())
         )
+        # To apply the config's ridge is to choose one, if the config has only now left it open in this way.
+        newly_open = (
+            not isinstance(config.solver.ridge, float) and config.deciding()["solver.ridge"] != old.ridge_setting
+        )
+        return revise(session, base, wanted, stock, retune or newly_open)
 
 
 def _groups(session: Session, run: Run, shrink_to: int | None) -> tuple[Group, ...]:
     matched, new = match_groups(session.config, run)
     if shrink_to is None:
         if new or any(settings.neurons > run.groups[index].size for index, settings in matched.items()):
-            session.console.note(f"The config lists more than the network's {run.neurons:,} neurons; `grow` adds them.")
+            session.console.note("The config lists neurons that the network lacks. `grow` adds them.")
         return run.groups
     if shrink_to > run.neurons:
         raise InputError(

@@ -69,3 +69,18 @@ def test_two_hosts_train_and_grow_and_row_shards_spare_the_link(work, rig):
         sent[shards] = sum(map(int, re.findall(r"->[ab] (\d+)", rig("with-two-hosts", script, work.folder).ok().err)))
         work.assert_exact()
     assert sent[1] > 20_000 * 200 * 8 / 2 > 5 * sent[2] and elmmpi.load(work.model).neurons == 230
+
+
+@pytest.mark.mpich_only
+def test_a_job_whose_ranks_were_killed_can_be_requeued_on_the_same_node(long_work, rig):
+    script = """
+        job=$(sbatch --parsable --ntasks=2 --output=log $JOBS/train.sbatch config.yaml)
+        until grep -qs sums- model.state/manifest.json; do sleep 0.05; done
+        scancel --signal=KILL $job.0
+        while [[ -n $(squeue -h) ]]; do sleep 0.2; done
+        sed -i 's/chunk_rows: .*/chunk_rows: 999/' config.yaml
+        scontrol requeue $job
+        while [[ -n $(squeue -h) ]]; do sleep 0.2; done"""
+    rig("with-slurm", script, long_work.folder).ok()
+    assert "Resuming" in (long_work.folder / "log").read_text()
+    long_work.assert_exact()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import elmmpi
@@ -95,3 +96,19 @@ def test_the_digest_and_the_sample_follow_the_values_alone(work, monkeypatch):
         assert len(other.samples[0]) == 20 and (other.samples[0].x == first.samples[0].x).all()
     x[100, :2] *= -1  # two sign bits, which would cancel in a plain sum of words
     assert scan(work.data("a.h5", x, y)).content(0).row_sum != first.content(0).row_sum
+
+
+@pytest.mark.parametrize(
+    ("load", "change", "expected"),
+    [
+        (load_digits, lambda x: x, "shared"),
+        (load_digits, lambda x: np.column_stack([x, x[:, 30] * 1e-6]), "standard"),
+        (load_digits, lambda x: np.column_stack([x, x[:, 30] * 1e3]), "standard"),
+        (load_breast_cancer, lambda x: x, "standard"),
+    ],
+)
+def test_auto_shares_a_scale_only_among_columns_of_one_unit(work, load, change, expected):
+    x, y = load(return_X_y=True)
+    work.data("a.h5", change(x), y)
+    assert f"scale {expected} (chosen by auto)" in work.train().err
+    assert (len(set(work.reference().scale)) == 1) == (expected == "shared")

@@ -5,32 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import elmmpi
-from elmmpi.network.drawing import draw, extended
-from elmmpi.settings.schema import GroupSettings
 from tests.support import ROOT, Workspace, flip_a_bit
-
-NONE_IGNORED = np.zeros(6, bool)
-
-
-@given(st.integers(0, 200), st.integers(1, 200), st.sampled_from(["uniform", "normal"]))
-def test_a_neuron_depends_only_on_its_index(start, count, init):
-    small, large = (extended([], [GroupSettings(neurons=size, init=init)])[0] for size in (start + count, 500))
-    part, whole = draw(small, start, start + count, NONE_IGNORED), draw(large, 0, 500, NONE_IGNORED)
-    assert (part.weights == whole.weights[:, start : start + count]).all()
-    assert (part.bias == whole.bias[start : start + count]).all()
-
-
-def test_the_inits_have_their_distributions_and_groups_with_one_seed_differ():
-    groups = extended([], [GroupSettings(neurons=4000, init=init) for init in ("uniform", "uniform", "normal")])
-    first, second, normal = (draw(group, 0, 4000, NONE_IGNORED) for group in groups)
-    assert not np.isin(first.bias, second.bias).any()
-    assert abs(first.weights).max() <= 1 and abs(first.bias).max() <= 1
-    found = first.weights.var(), first.bias.var(), normal.weights.var(), normal.bias.var()
-    np.testing.assert_allclose(found, [1 / 3, 1 / 3, 1 / 6, 1], rtol=0.07)
 
 
 def test_a_loaded_model_follows_the_documented_layout(work):

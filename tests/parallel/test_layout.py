@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from elmmpi.parallel import spans
 from elmmpi.parallel.layout import Problem, cheaper_form, choose_layout
-from elmmpi.parallel.tiling import Tiling, factor_owner, gram_owners, inside, upper
+from elmmpi.parallel.tiling import Tiling, Upper, factor_owner, gram_owners, inside
 from elmmpi.parallel.tree import build_tree
 from elmmpi.settings.schema import LayoutSettings
 
@@ -32,7 +32,7 @@ def test_every_tile_belongs_to_its_row_or_column_and_the_tree_covers_them(size, 
     tiling = Tiling.cut(size, min(ranks, size), widest, [old])
     assert old in tiling.edges and 0 < min(np.diff(tiling.edges)) <= max(np.diff(tiling.edges)) <= widest
     owners = gram_owners(tiling, inside(tiling, [(0, old)]))
-    assert all(owners[i, j] in (tiling.block_of(i), tiling.block_of(j)) for i, j in upper(range(tiling.count)))
+    assert all(owners[i, j] in (tiling.block_of(i), tiling.block_of(j)) for i, j in Upper(range(tiling.count)))
     root = build_tree(tiling, ranks, old)
     leaves = [tile for node in root.bottom_up() if not node.children for tile in node.tiles]
     assert leaves == list(range(tiling.count)) and root.ranks == range(ranks)
@@ -40,7 +40,7 @@ def test_every_tile_belongs_to_its_row_or_column_and_the_tree_covers_them(size, 
 
 def loads(tiling, owners, known):
     load = np.zeros(tiling.blocks)
-    for i, j in upper(range(tiling.count)):
+    for i, j in Upper(range(tiling.count)):
         load[owners[i, j]] += tiling.width(i) * tiling.width(j) / (1 + (i == j)) * (not known[i, j])
     return load
 
@@ -58,7 +58,7 @@ def test_streaming_work_is_even_also_in_growth(size, ranks, old, slack):
 
 def test_a_join_gives_tiles_to_the_ranks_of_both_sides():
     owner = factor_owner(range(4, 12), range(16))
-    assert {owner(i, j) for i, j in upper(range(8, 16))} == set(range(4, 12))
+    assert {owner(i, j) for i, j in Upper(range(8, 16))} == set(range(4, 12))
 
 
 def test_memory_falls_with_the_ranks_and_does_not_follow_the_rows():
@@ -67,7 +67,7 @@ def test_memory_falls_with_the_ranks_and_does_not_follow_the_rows():
             Problem(rows, 10**6, 100, 1, "primal"), ranks, LayoutSettings(row_shards=1, lean=True)
         ).memory
 
-    assert memory(10**7, 1024) == memory(10**10, 1024) < 1.25 * 4e12 / 1024
+    assert memory(10**7, 1024) == memory(10**10, 1024) < 1.3 * 4e12 / 1024
     assert memory(10**7, 4096) < 0.35 * memory(10**7, 1024)
 
 

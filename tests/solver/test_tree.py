@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.linalg import inv
 
-from elmmpi.parallel.tiling import Tiling, upper
+from elmmpi.parallel.tiling import Tiling, Upper
 from elmmpi.parallel.tree import build_tree
 from elmmpi.parallel.world import open_team
 from elmmpi.solver.cholesky import Breakdown
@@ -71,7 +71,7 @@ def test_every_node_holds_the_optimum_of_its_subnetwork(team, size, widest, old)
 
 def test_the_factor_is_spread_over_all_ranks(team):
     _, whole = solve_all(team, *problem(80), widest=2)
-    assert 0 < len(whole.factor.tiles) <= 1.4 * len(list(upper(whole.node.tiles))) / team.size
+    assert 0 < len(whole.factor.tiles) <= 1.4 * len(list(Upper(whole.node.tiles))) / team.size
 
 
 @pytest.mark.parametrize("old", [0, 13])

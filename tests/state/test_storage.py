@@ -57,8 +57,10 @@ def test_the_lock_of_a_dead_job_on_another_host_is_taken_after_a_watch(output):
         held._released.set()
         held._heart.join()
         leave_lock(output)
-        with pytest.raises(ElmError, match="taken over"):
-            held.confirm()
+        for _ in ("while the other job runs", "after it has ended"):
+            with pytest.raises(ElmError, match="taken over"):
+                held.confirm()
+            output.with_name(".model.h5.lock").unlink(missing_ok=True)
 
 
 def test_a_requeued_job_takes_its_own_lock_without_a_watch(output, monkeypatch):

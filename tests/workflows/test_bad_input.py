@@ -68,7 +68,15 @@ FAULTS = {
     "output is a folder": (config(output__model="model.state", output__state=False), ["not a file"]),
     "state is a file": (config(output__state="a.h5"), ["not a folder"]),
     "scale of other width": (config(data__scale={"offset": [1, 2]}), ["2 values", "5 columns"]),
-    "too large": (config(neurons=3_000_000, solver__form="primal"), ["Not enough memory", "ranks with", "neurons on"]),
+    "reordered copy": (lambda work: data(*(part[::-1] for part in work.rows["a.h5"]))(work), ["same rows"]),
+    "unknown class weight": (config(solver__class_weight={3: 2}), ["names '3'", "1, 2, 4"]),
+    "zero class weights": (config(solver__class_weight={1: 0, 2: 0, 4: 0}), ["every class weight 0"]),
+    "negative class weight": (config(solver__class_weight={1: -1}), ["class_weight.1"]),
+    "class weights for targets": (config(task="regression", solver__class_weight="balanced"), ["is for task"]),
+    "multilabel of other values": (config(task="multilabel"), ["takes 0 and 1"]),
+    "no image shape": (config(network__init="patches"), ["needs network.image_shape"]),
+    "wrong image shape": (config(network__init="patches", network__image_shape=[2, 3]), ["6 values", "has 5"]),
+    "too large": (config(neurons=1_000_000, solver__form="primal"), ["Not enough memory", "ranks with", "neurons on"]),
 }
 
 

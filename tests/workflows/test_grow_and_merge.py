@@ -165,7 +165,7 @@ def test_a_merge_computes_only_the_cross_tiles(work):
     [
         ([], "same neurons"),
         (["network.seed=2", "data.train.file=b.h5"], "different data"),
-        (["network.seed=2", "data.scale=minmax"], "data.scale was minmax"),
+        (["network.seed=2", "data.scale=minmax"], "as standard and minmax"),
         (["network.seed=2", "task=regression"], "task was regression"),
     ],
 )
@@ -183,3 +183,16 @@ def test_a_merge_refuses_other_data_and_its_own_output(work):
     work.train()
     work.run("merge", "one.h5", "model.h5").refused("also an input")
     work.config("b.h5", output__model="whole.h5").run("merge", "one.h5", "model.h5").refused("other data")
+
+
+def test_a_group_that_a_shrink_took_away_can_be_added_again(work):
+    work.config(network=[{"neurons": 23}, {"neurons": 9, "activation": "relu"}]).train()
+    before = work.reference().weights
+    work.run("update", "--shrink-to", 20).ok()
+    work.run("grow").ok()
+    np.testing.assert_allclose(work.reference().weights, before, atol=1e-11)
+
+
+def test_another_output_does_not_take_over_a_models_state(work):
+    work.config(output__state="kept").train()
+    work.run("update", "--set", "output.model=other.h5").refused("belongs to", "--from")

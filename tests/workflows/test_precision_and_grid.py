@@ -15,10 +15,10 @@ def true_error(work, x):
 
 @pytest.mark.parametrize(
     ("ridge", "warns", "ranks"),
-    [(10, False, 1), (1e-4, True, 1), pytest.param(0.1, False, 4, marks=pytest.mark.launches)],
+    [(10, False, 1), (1e-4, False, 1), (1e-3, True, 1), pytest.param(0.1, False, 4, marks=pytest.mark.launches)],
 )
 def test_mixed_precision_knows_its_own_error(work, ridge, warns, ranks):
-    x, y = classes(6000)
+    x, y = classes(6000, inputs=2 if warns else 5, labels=(1, 2))
     work.data("a.h5", x, y)
     work.config(neurons=300, solver={"ridge": ridge, "precision": "mixed"}, layout__row_shards=min(ranks, 2))
     ran = work.train(ranks=ranks)

@@ -1,5 +1,6 @@
 """Checkpoints, and the protection of expensive runs."""
 
+import itertools
 import os
 import shutil
 
@@ -110,17 +111,39 @@ def test_a_checkpoint_that_cannot_be_trusted_is_refused_until_restart(work, inte
 
 @pytest.mark.parametrize(
     ("act", "message"),
-    [(os.remove, "vanished"), (lambda path: flip_a_bit(path, 0.6), "changed"), (os.utime, None)],
+    [(os.remove, "vanished"), (lambda path: flip_a_bit(path, 0.6), "changed"), (os.utime, "keeps being written")],
 )
 def test_data_that_changes_during_the_stream_gives_no_model(work, monkeypatch, act, message):
     add = RowAdder.add
     monkeypatch.setattr(RowAdder, "add", lambda *given: (add(*given), act(work.folder / "a.h5")))
-    ran = work.run("train")
-    if message:
-        ran.refused("a.h5", message)
-        assert not work.model.exists()
-    else:
-        work.assert_exact()
+    work.run("train").refused("a.h5", message)
+    assert not work.model.exists()
+
+
+@pytest.mark.parametrize("seconds", [0, 600])
+def test_rows_read_while_a_file_was_changed_and_put_back_do_not_count(work, monkeypatch, seconds):
+    add, calls = RowAdder.add, itertools.count()
+
+    def adding(adder, chunk):
+        if next(calls) == 5:
+            chunk.z[:] = 7
+            os.utime(work.folder / "a.h5")
+        add(adder, chunk)
+
+    monkeypatch.setattr(RowAdder, "add", adding)
+    assert "streamed again" in work.config(layout__chunk_rows=16, output__checkpoint_seconds=seconds).train().err
+    work.assert_exact()
+
+
+def test_a_restart_outlives_a_kill_before_the_first_checkpoint(work, monkeypatch, expensive):
+    work.train()
+    work.config(neurons=9)
+    assert "be refused without --restart" in work.run("plan").ok().err
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(RowAdder, "add", None)
+        work.run("train", "--restart")
+    work.train()
+    assert len(work.reference().weights) == 9
 
 
 def test_a_cheap_run_gives_way_to_another_config(work, interrupt):

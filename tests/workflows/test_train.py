@@ -177,3 +177,10 @@ def test_a_terminal_gets_a_bar_also_through_mpirun(work):
             shown += os.read(screen, 65536)
     os.close(screen)
     assert "\rStream   100% |█" in shown.decode()
+
+
+def test_a_solution_that_falls_short_of_exact_gets_a_warning(work):
+    work.data("a.h5", *targets(150, inputs=2))
+    assert "has not settled" in work.config(neurons=140, task="regression", solver__ridge=0).train().err
+    ran = work.config(task="regression", network={"neurons": 400, "activation": "linear"}, solver__ridge=1e-10).train()
+    assert "too small for the dual form" in ran.err

@@ -111,3 +111,23 @@ def test_a_change_is_noticed_after_the_whole_folder_has_moved(work, tmp_path_fac
     assert "nothing to do" in moved.run("update").ok().out
     moved.data("a.h5", *classes(211, seed=9))
     moved.run("update").refused("has changed")
+
+
+@pytest.mark.parametrize("neurons", [23, 400])
+def test_forgetting_a_fill_value_from_the_first_run_stays_exact(work, neurons):
+    x, y = targets(20, seed=1)
+    y[7] = 9.97e36
+    work.data("a.h5", *targets(200))
+    work.data("b.h5", x, y)
+    work.config("?.h5", neurons, task="regression").train()
+    work.run("update", "--forget", "b.h5").ok()
+    work.assert_exact("a.h5")
+
+
+def test_new_files_may_begin_to_skip_missing_values(work):
+    work.train()
+    x, y = classes(30, seed=1)
+    work.data("b.h5", [*x, x[0] * float("nan")], [*y, 1])
+    work.rows["b.h5"] = x, y
+    work.config("?.h5", data__missing="skip").run("update").ok()
+    work.assert_exact("a.h5", "b.h5")

@@ -1,11 +1,13 @@
-"""A model held against its data with NumPy and h5py alone, from the documented file layout."""
+"""A model held against its data with NumPy, SciPy and h5py alone, from the documented file layout."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import h5py
 import numpy as np
+from scipy.spatial.distance import cdist
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sigmoid": lambda a: 1 / (1 + np.exp(-np.clip(a, -700, 700))),
     "tanh": np.tanh,
     "relu": lambda a: a * (a > 0),
@@ -29,7 +31,13 @@ class Reference:
 
     def hidden(self, x: np.ndarray) -> np.ndarray:
         z = (x.reshape(len(x), -1).astype(float) - self.offset) / self.scale
-        return np.hstack([ACTIVATIONS[name](z @ weights + bias) for name, weights, bias in self.groups])  # type: ignore[operator]
+        parts = []
+        for name, weights, bias in self.groups:
+            if name == "gaussian":
+                parts.append(np.exp(-bias * cdist(z, weights.T, "sqeuclidean")))
+            else:
+                parts.append(ACTIVATIONS[name](z @ weights + bias))
+        return np.hstack(parts)
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         return self.hidden(x) @ self.weights + self.bias

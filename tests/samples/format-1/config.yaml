@@ -1,5 +1,4 @@
 data:
-  scale: standard
   train:
     file: a.h5
 layout:
@@ -9,6 +8,5 @@ network:
 output:
   checkpoint_seconds: 0
   model: model.h5
-solver:
-  ridge: 0.1
+solver: {}
 task: classification

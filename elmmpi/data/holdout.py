@@ -1,0 +1,35 @@
+"""Which rows to hold out. It depends on the number of rows alone, so every layout takes the same ones."""
+
+import numpy as np
+
+from elmmpi.parallel import spans
+from elmmpi.parallel.spans import Spans
+
+_MOST_ROWS = 20_000
+_MOST_SCORES, _LEAST_ROWS = 2**20, 1000
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 5, 100
+
+
+def most_scored_rows(outputs: int) -> int:
+    """The scores of these rows are held in memory."""
+    return min(_MOST_ROWS, max(_MOST_SCORES // outputs, _LEAST_ROWS))
+
+
+def block_length(rows: int) -> int:
+    """Neighbouring rows are often near-copies, so they are left out together."""
+    return min(max(rows // 1000, min(_SHORTEST_BLOCK, rows // 50), 1), _LONGEST_BLOCK)
+
+
+def spread_blocks(among: Spans, count: int) -> Spans:
+    """About `count` of these rows, as one short block from each stretch, since files are often sorted by class.
+
+    A block's place in its stretch is random, or it could fall in step with a period in the data.
+    """
+    rows = spans.total(among)
+    if count >= rows:
+        return among
+    length = block_length(rows)
+    blocks = max(count // length, 1)
+    edges = np.arange(blocks + 1) * rows // blocks
+    starts = edges[:-1] + np.random.Generator(np.random.PCG64(0)).integers(np.diff(edges) - length + 1)
+    return spans.joined(span for start in starts.tolist() for span in spans.portion(among, start, start + length))

@@ -1,0 +1,149 @@
+"""Ways to draw a batch of neurons. Each gives one neuron a row: its weights, then its bias.
+
+None of them calls BLAS, whose rounding follows the number of threads.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+
+from elmmpi.data.moments import Moments
+from elmmpi.data.sample import Sample
+from elmmpi.data.scaling import Scaling
+from elmmpi.settings.errors import InputError
+from elmmpi.settings.schema import GroupSettings
+
+# Neurons are drawn in whole batches, so that a group's size and a rank's share of it change no value.
+BATCH = 64
+_CANDIDATES = 8
+_NEIGHBOURS = 16
+_MOST_CHANNELS = 4
+
+
+@dataclass(frozen=True)
+class Material:
+    """What the first run has frozen, and neurons may be made of."""
+
+    scaling: Scaling
+    inputs: Moments
+    ignored: np.ndarray
+    sample: Sample
+    image_shape: tuple[int, ...]
+
+    def z(self, rows: np.ndarray) -> np.ndarray:
+        z = self.scaling.apply(self.sample.x[rows])
+        z[..., self.ignored] = 0
+        return z
+
+    def unlike_pairs(self, random: Generator, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Two lists of rows, and the largest difference of their targets. Classes differ wherever the sample allows."""
+        y, first = self._targets, random.integers(len(self.sample), size=count)
+        if y.ndim == 2:
+            second = random.integers(len(y), size=count)
+            return first, second, abs(y[first] - y[second]).max(axis=1)
+        # In the order of their classes, step from the end of the row's own class over the others.
+        order, sizes = np.argsort(y, kind="stable"), np.bincount(y)
+        step = random.integers(np.where(len(sizes) > 1, len(y) - sizes[y[first]], len(y)))
+        return first, order[(np.cumsum(sizes)[y[first]] + step) % len(y)], np.ones(count)
+
+    @cached_property
+    def _targets(self) -> np.ndarray:
+        y = self.sample.y
+        if y.ndim == 1:
+            return np.unique(y, return_inverse=True)[1]
+        return y / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
+
+
+def image_shape(settings: GroupSettings, of_dataset: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of one image for `init: patches`, given that of one row in the dataset."""
+    inputs = math.prod(of_dataset)
+    if settings.image_shape is None and len(of_dataset) < 2:
+        raise InputError(f"init: patches needs network.image_shape, because the rows are flat, with {inputs} values.")
+    shape = settings.image_shape or of_dataset
+    if math.prod(shape) != inputs:
+        raise InputError(f"network.image_shape {list(shape)} has {math.prod(shape)} values, but a row has {inputs}.")
+    return shape
+
+
+def _uniform(random: Generator, settings: GroupSettings, material: Material) -> np.ndarray:
+    values = random.uniform(-1, 1, (BATCH, len(material.ignored) + 1))
+    values[:, :-1] *= settings.gain
+    return values
+
+
+def _normal(random: Generator, settings: GroupSettings, material: Material) -> np.ndarray:
+    values = random.standard_normal((BATCH, len(material.ignored) + 1))
+    values[:, :-1] *= settings.gain / np.sqrt(len(material.ignored))
+    return values
+
+
+def _pairs(random: Generator, settings: GroupSettings, material: Material) -> np.ndarray:
+    """SWIM (Bolager et al. 2023): the activation rises from one row to another, where the target rises steeply."""
+    first, second, contrast = material.unlike_pairs(random, _CANDIDATES * BATCH)
+    start = material.z(first)
+    step = material.z(second) - start
+    squared = np.einsum("ij,ij->i", step, step)
+    squared[squared == 0] = np.inf
+    # The largest of these keys are a draw without replacement, in proportion to the slopes.
+    keys = (contrast + 1e-9) / np.sqrt(squared) / random.exponential(size=len(step))
+    chosen = random.permutation(np.argsort(-keys, kind="stable")[:BATCH])
+    # The two rows land on 0 and 1 for relu, on ¼ and ¾ for the sigmoid, and on ∓½ for tanh.
+    rise = settings.gain * {"relu": 1.0, "sigmoid": 2 * math.log(3)}.get(settings.activation, math.log(3))
+    weights = rise * step[chosen] / squared[chosen, None]
+    bias = -np.einsum("ij,ij->i", weights, start[chosen]) - (0 if settings.activation == "relu" else rise / 2)
+    return np.column_stack([weights, bias])
+
+
+def _patches(random: Generator, settings: GroupSettings, material: Material) -> np.ndarray:
+    """After McDonnell et al. 2015: the difference of two unlike images, cut to a random box and centred in it."""
+    shape = image_shape(settings, material.image_shape)
+    # Twice as many as needed, because a box may hold nothing but background.
+    first, second, _ = material.unlike_pairs(random, 2 * BATCH)
+    box = _boxes(random, shape, len(first)) & ~material.ignored
+    weights = box * (material.z(first) - material.z(second))
+    weights -= box * (weights.sum(axis=1) / np.maximum(box.sum(axis=1), 1))[:, None]
+    norms = np.sqrt(np.einsum("ij,ij->i", weights, weights))
+    # The recipe's norm is 2, for pixels that run from 0 to 1.
+    reach = np.max((material.inputs.high - material.inputs.low) / material.scaling.scale) or 1.0
+    blank = norms <= 1e-9 * reach
+    weights *= (settings.gain * 2 / reach / np.where(blank, np.inf, norms))[:, None]
+    return np.column_stack([weights[np.argsort(blank, kind="stable")[:BATCH]], np.zeros(BATCH)])
+
+
+def _boxes(random: Generator, shape: tuple[int, ...], count: int) -> np.ndarray:
+    """(count, d) flags. Short axes beside longer ones are channels, of which a box takes all."""
+    inside = np.ones((count, *shape), bool)
+    for axis, size in enumerate(shape):
+        if size <= _MOST_CHANNELS < max(shape):
+            continue
+        margin = size // 9
+        room = size - 2 * margin
+        length = random.integers(min(3, room - 1) or 1, max(room * 2 // 3, min(3, room)) + 1, count)[:, None]
+        start = margin + random.integers(room - length + 1)
+        along = (start <= np.arange(size)) & (np.arange(size) < start + length)
+        inside &= along.reshape(count, *(size if other == axis else 1 for other in range(len(shape))))
+    return inside.reshape(count, -1)
+
+
+def gaussians(random: Generator, settings: GroupSettings, material: Material, centres: np.ndarray) -> np.ndarray:
+    """Centres at these sampled rows. Each falls to 1/e at the distance of one of its nearer neighbours."""
+    z = material.z(centres)
+    gaps = material.z(random.integers(len(material.sample), size=(BATCH, _NEIGHBOURS))) - z[:, None]
+    squared = np.einsum("ijk,ijk->ij", gaps, gaps)
+    squared = np.sort(np.where(squared > 0, squared, np.inf), axis=1)
+    reach = squared[np.arange(BATCH), random.integers(_NEIGHBOURS // 2, size=BATCH)]
+    reach = np.where(np.isfinite(reach), reach, np.where(np.isfinite(squared[:, 0]), squared[:, 0], 1.0))
+    # A centre may come up again in a large group, and then must not be the same neuron.
+    return np.column_stack([z, settings.gain**2 / reach * random.uniform(0.8, 1.25, BATCH)])
+
+
+INITS: dict[str, Callable[[Generator, GroupSettings, Material], np.ndarray]] = {
+    "uniform": _uniform,
+    "normal": _normal,
+    "pairs": _pairs,
+    "patches": _patches,
+}

@@ -1,0 +1,84 @@
+"""Probabilities and intervals from scores, calibrated on rows that the weights were not fitted to."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from elmmpi.data.encoding import Encoding
+from elmmpi.settings.errors import InputError
+
+THRESHOLD = 0.5
+"""A multilabel score above this is a yes."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    status: Literal["fresh", "stale", "none"] = "none"
+    sharpness: np.ndarray | None = None
+    """(1,) for classes and (c,) for multilabel: what the scores are multiplied by before the softmax or sigmoid."""
+    residuals: np.ndarray | None = None
+    """(k, c) for regression: the sizes of the errors, with each column sorted."""
+
+    @classmethod
+    def fitted(cls, encoding: Encoding, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Calibration":
+        """For (k, c) scores, y as in a chunk, and (k,) positive weights."""
+        if encoding.multilabel:
+            both = (np.column_stack([np.full(len(y), THRESHOLD), column]) for column in scores.T)
+            return cls("fresh", np.array([_sharpness(*pair, weight) for pair in zip(both, y.T, strict=True)]))
+        if encoding.classes is None:
+            return cls("fresh", residuals=np.sort(abs(scores - y), axis=0))
+        known = y[:, 0] >= 0
+        return cls("fresh", np.array([_sharpness(scores[known], y[known, 0], weight[known])])) if known.any() else cls()
+
+    @classmethod
+    def guessed(cls, encoding: Encoding, mean_squared_errors: np.ndarray) -> "Calibration":
+        """From the training fit alone: as if the scores were the labels plus Gaussian noise."""
+        if encoding.classes is None and not encoding.multilabel:
+            return cls()
+        noise = mean_squared_errors if encoding.multilabel else mean_squared_errors.sum(keepdims=True)
+        return cls("none", 1 / np.maximum(noise, 0.05))
+
+    def caveat(self) -> str | None:
+        """What a user of the probabilities or intervals must be told."""
+        return {
+            "stale": "The calibration is stale: the network has changed since. update --retune makes it afresh.",
+            "none": "The model is not calibrated, so its probabilities are a rough guess. update --retune does it.",
+        }.get(self.status)
+
+    def probabilities(self, scores: np.ndarray, multilabel: bool) -> np.ndarray:
+        """Both maps keep the order of the scores, so the probabilities never contradict the prediction."""
+        sharpness = 1.0 if self.sharpness is None else self.sharpness
+        return 0.5 + 0.5 * np.tanh(sharpness * (scores - THRESHOLD) / 2) if multilabel else _softmax(sharpness * scores)
+
+    def half_widths(self, coverage: float) -> np.ndarray:
+        """(c,), by split conformal prediction."""
+        if not 0 < coverage < 1:
+            raise InputError(f"The coverage is {coverage}, but must lie between 0 and 1, as 0.9 does.")
+        if self.residuals is None:
+            raise InputError("This model has no intervals, because no rows were held out. update --retune adds them.")
+        count = len(self.residuals)
+        if (place := math.ceil((count + 1) * coverage - 1e-9)) > count:
+            raise InputError(f"{count} held-out rows can vouch for a coverage of {count / (count + 1):.4g} at most.")
+        return self.residuals[max(place, 1) - 1]
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def _sharpness(scores: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> float:
+    """The factor with the least log loss, which is convex in it.
+
+    The labels are softened by one row's worth, or a few rows that are all right would ask for an infinite factor.
+    """
+    doubt = 1 / (len(scores) + 2)
+    wanted = weight @ ((1 - doubt) * scores[np.arange(len(scores)), codes.astype(int)] + doubt * scores.mean(axis=1))
+    low, high = 1e-3, 1e3
+    for _ in range(16):
+        middle = math.sqrt(low * high)
+        expected = weight @ np.einsum("ij,ij->i", _softmax(middle * scores), scores)
+        low, high = (middle, high) if expected < wanted else (low, middle)
+    return math.sqrt(low * high)

@@ -1,0 +1,42 @@
+"""Exact cross-validation for a table so short that a tenth of it would be too few rows to judge by."""
+
+import numpy as np
+
+from elmmpi.data.encoding import Chunk
+from elmmpi.parallel import spans
+from elmmpi.solver import kernels
+from elmmpi.solver.sums import Sums
+
+_NEURONS_AT_ONCE = 512
+
+
+def row_products(sums: Sums, rows: Chunk, neurons: int, intercept: bool) -> np.ndarray:
+    """The weighted n × n matrix HHᵀ of the first neurons, centred if there is an intercept. Collective."""
+    hidden, products = sums.hidden, np.zeros((len(rows), len(rows)), order="F")
+    own = spans.within([hidden.span], 0, neurons) if hidden.team.root == sums.team.root else []
+    for start, stop in spans.pieces(own, _NEURONS_AT_ONCE):
+        h = hidden.own.part(start - hidden.span[0], stop - hidden.span[0]).outputs(rows.z, engine=sums.engine)
+        h -= intercept * np.average(h, axis=0, weights=rows.weight)
+        h *= np.sqrt(rows.weight)[:, None]
+        kernels.add_product(columns := h.T, columns, products)
+    sums.team.sum(products)
+    products += np.triu(products, 1).T
+    return products
+
+
+def left_out_scores(
+    products: np.ndarray, y: np.ndarray, weight: np.ndarray, ridge: float, intercept: bool, length: int
+) -> np.ndarray:
+    """(n, c): for each block of `length` rows, the scores of the optimum on all the other rows.
+
+    With A = (K + λI)⁻¹, the errors of a block B that was left out are (A_BB)⁻¹·(A·y)_B.
+    """
+    root = np.sqrt(weight)
+    inverse = np.linalg.inv(products + ridge * np.eye(len(y)))
+    if intercept:
+        pulled = inverse @ root
+        inverse -= np.outer(pulled, pulled / (root @ pulled))
+    errors = inverse @ (root[:, None] * y)
+    for block in (slice(*span) for span in spans.pieces([(0, len(y))], length)):
+        errors[block] = np.linalg.solve(inverse[block, block], errors[block])
+    return y - errors / root[:, None]

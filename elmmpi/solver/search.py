@@ -1,0 +1,51 @@
+"""Finding a good ridge with few trials, since each costs a factorisation."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+# Positions are decades above the mean diagonal of the centred G.
+_START, _STEP = (-2.75, -1.25, -4.25), 1.5
+_LOWEST, _LOWEST_IN_FLOAT32, _HIGHEST = -10.25, -5.75, 3.25
+_WORTH_A_STEP = 1e-3
+
+
+def search_ridge(loss: Callable[[float], float], spread: float, mixed: bool = False) -> bool:
+    """Call `loss` on five to ten ridges, of which the best is near its minimum. False if that lies beyond the range.
+
+    It walks downhill until the best trial has a worse one on each side, and then tries the vertex of a parabola twice.
+    """
+    losses: dict[float, float] = {}
+
+    def trial(position: float) -> None:
+        losses[position] = loss(float(f"{(spread or 1.0) * 10**position:.3g}"))
+
+    for position in _START:
+        trial(position)
+    while (best := min(losses, key=losses.__getitem__)) in (min(losses), max(losses)):
+        onward = -_STEP if best == min(losses) else _STEP
+        if losses[best] >= (1 - _WORTH_A_STEP) * losses[best - onward] and math.isfinite(losses[best]):
+            return True  # flat from here on
+        if not math.isfinite(losses[best]):
+            best, onward = max(losses), _STEP
+        if not (_LOWEST_IN_FLOAT32 if mixed else _LOWEST) <= best + onward <= _HIGHEST:
+            return False
+        trial(best + onward)
+    for least_gap in (0.5, 0.2):
+        if (vertex := _between(losses, least_gap)) is not None:
+            trial(vertex)
+    return True
+
+
+def _between(losses: dict[float, float], least_gap: float) -> float | None:
+    """The vertex of the parabola through the best trial and its neighbours, but no nearer to it than the gap."""
+    positions = sorted(losses)
+    middle = positions.index(min(losses, key=losses.__getitem__))
+    left, best, right = positions[middle - 1 : middle + 2]
+    heights = np.log([max(losses[position], 1e-300) for position in (left, best, right)])
+    vertex = best + least_gap
+    if np.isfinite(heights).all() and (curve := np.polyfit([left, best, right], heights, 2))[0] > 0:
+        vertex = -curve[1] / (2 * curve[0])
+    position = best + math.copysign(max(abs(vertex - best), least_gap), vertex - best)
+    return float(position) if left + 0.1 < position < right - 0.1 else None
