@@ -14,16 +14,18 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.bench import cluster, reuse, scaling, speed
+from tools.bench import cluster, quality, reuse, scaling, speed
 from tools.bench.harness import Bench, Figures, script
 
 BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
     benchmark.__name__: benchmark
     for family in (
-        (speed.accuracy, speed.hpelm, speed.memory, speed.large, speed.largest, speed.prediction),
+        (speed.accuracy, speed.hpelm, speed.memory, speed.large, speed.prediction),
         (scaling.ranks, scaling.rows, scaling.big_file, scaling.two_hosts, scaling.cost_model, scaling.projection),
         (reuse.growth, reuse.new_rows, reuse.wide),
         (cluster.stopping, cluster.plan),
+        (quality.ridge_choice, quality.tuning_cost, quality.rivals, quality.uncertainty),
+        (quality.patches, quality.time_to_the_paper, quality.largest),
     )
     for benchmark in family
 }

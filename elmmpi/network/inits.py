@@ -111,7 +111,10 @@ def _patches(random: Generator, settings: GroupSettings, material: Material) -> 
     reach = np.max((material.inputs.high - material.inputs.low) / material.scaling.scale) or 1.0
     blank = norms <= 1e-9 * reach
     weights *= (settings.gain * 2 / reach / np.where(blank, np.inf, norms))[:, None]
-    return np.column_stack([weights[np.argsort(blank, kind="stable")[:BATCH]], np.zeros(BATCH)])
+    weights = weights[np.argsort(blank, kind="stable")[:BATCH]]
+    # The recipe has no bias, on pixels that are not centred. So a blank image gives 0, whatever the scaling.
+    background = material.scaling.apply(np.full(len(material.ignored), material.inputs.low.min()))
+    return np.column_stack([weights, -np.einsum("ij,j->i", weights, background)])
 
 
 def _boxes(random: Generator, shape: tuple[int, ...], count: int) -> np.ndarray:
@@ -120,9 +123,11 @@ def _boxes(random: Generator, shape: tuple[int, ...], count: int) -> np.ndarray:
     for axis, size in enumerate(shape):
         if size <= _MOST_CHANNELS < max(shape):
             continue
-        margin = size // 9
+        margin = size // 14
         room = size - 2 * margin
-        length = random.integers(min(3, room - 1) or 1, max(room * 2 // 3, min(3, room)) + 1, count)[:, None]
+        length = random.integers(max(min(3, room - 1), room // 6, 1), max(room * 2 // 3, min(3, room)) + 1, count)[
+            :, None
+        ]
         start = margin + random.integers(room - length + 1)
         along = (start <= np.arange(size)) & (np.arange(size) < start + length)
         inside &= along.reshape(count, *(size if other == axis else 1 for other in range(len(shape))))

@@ -12,9 +12,9 @@ _WORTH_A_STEP = 1e-3
 
 
 def search_ridge(loss: Callable[[float], float], spread: float, mixed: bool = False) -> bool:
-    """Call `loss` on five to ten ridges, of which the best is near its minimum. False if that lies beyond the range.
+    """Call `loss` on four to ten ridges, of which the best is near its minimum. False if that lies beyond the range.
 
-    It walks downhill until the best trial has a worse one on each side, and then tries the vertex of a parabola twice.
+    It walks downhill until the best trial has a worse one on each side, and then tries the vertex of a parabola, once or twice.
     """
     losses: dict[float, float] = {}
 
@@ -47,5 +47,7 @@ def _between(losses: dict[float, float], least_gap: float) -> float | None:
     vertex = best + least_gap
     if np.isfinite(heights).all() and (curve := np.polyfit([left, best, right], heights, 2))[0] > 0:
         vertex = -curve[1] / (2 * curve[0])
+        if right - left < 2 * _STEP and heights[1] - np.polyval(curve, vertex) < _WORTH_A_STEP:
+            return None
     position = best + math.copysign(max(abs(vertex - best), least_gap), vertex - best)
     return float(position) if left + 0.1 < position < right - 0.1 else None

@@ -11,7 +11,7 @@ from elmmpi.settings.schema import Config, Form
 from elmmpi.state.records import Job
 from elmmpi.workflows.console import amount, counted
 
-_USUAL_TRIALS = 6
+_USUAL_TRIALS = 5
 _CHEAP_TO_FACTOR = 3000
 
 

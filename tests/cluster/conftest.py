@@ -22,5 +22,5 @@ def rig():
 @pytest.fixture
 def long_work(work):
     """A run whose stream takes seconds, because its chunks are tiny."""
-    work.data("a.h5", *classes(30_000))
+    work.data("a.h5", *classes(15_000))
     return work.config(layout__chunk_rows=6, output__checkpoint_seconds=0.2)

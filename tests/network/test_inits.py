@@ -67,7 +67,7 @@ def test_a_pair_neuron_runs_from_one_row_to_a_row_of_another_class():
     ("shape", "channels"), [((28, 28), None), ((9, 12, 3), 2), ((3, 9, 12), 0), ((40,), None), ((2, 2), None)]
 )
 def test_a_patch_is_a_centred_box_of_norm_two_over_all_channels(shape, channels):
-    weights = drawn(material(shape), init="patches").weights.T
+    weights = drawn(material(shape), init="patches", image_shape=shape).weights.T
     np.testing.assert_allclose(
         [weights.sum(axis=1), np.linalg.norm(weights, axis=1)], [[0] * 200, [2] * 200], atol=0.03
     )

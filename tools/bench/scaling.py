@@ -35,7 +35,7 @@ def rows(bench: Bench) -> Figures:
 
 
 def big_file(bench: Bench) -> Figures:
-    config = synthetic(bench, 15_000_000, 250, 1000)
+    config = synthetic(bench, 3_750_000, 1000, 1000)
     path = Path(config["data"]["train"]["file"])
     outcome, size = bench.train(2, config), path.stat().st_size
     path.unlink()
@@ -53,7 +53,10 @@ def two_hosts(bench: Bench) -> Figures:
 
 def cost_model(bench: Bench) -> Figures:
     for shards in (1, 2):
-        config = synthetic(bench, 100_000, 16, 2000) | {"layout": {"row_shards": shards}}
+        config = synthetic(bench, 100_000, 16, 2000) | {
+            "layout": {"row_shards": shards},
+            "solver": {"ridge": 1, "calibrate": False},
+        }
         words = command_line(1, "plan", bench.config(config), "--ranks", 2, "--hosts", 2, "--link", 1, "--json")
         planned = json.loads(run(words)[1].stdout)
         outcome, sent = _across(bench, 2, config, "--rate", "1gbit")

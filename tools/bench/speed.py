@@ -59,14 +59,7 @@ def memory(bench: Bench) -> Figures:
 
 
 def large(bench: Bench) -> Figures:
-    yield from _against_the_limit(bench, 16_000)
-
-
-def largest(bench: Bench) -> Figures:
-    yield from _against_the_limit(bench, 32_000)
-
-
-def _against_the_limit(bench: Bench, neurons: int) -> Figures:
+    neurons = 16_000
     before, outcome, after = gemm_rate(), bench.train(2, paper_mnist(bench, neurons)), gemm_rate()
     rate, solve_flops, label = (before + after) / 2, neurons**3 / 3, f"{neurons:,} neurons"
     limit, solve = (_stream_flops(neurons) + solve_flops) / rate, outcome.phase("solve")
