@@ -53,6 +53,10 @@ class Encoding:
         return len(self.target_shift)
 
     @property
+    def class_count(self) -> int:
+        return 1 if self.classes is None else len(self.classes)
+
+    @property
     def y_form(self) -> str:
         return y_form(self.classes, self.outputs)
 

@@ -15,12 +15,13 @@ def most_scored_rows(outputs: int) -> int:
     return min(_MOST_ROWS, max(_MOST_SCORES // outputs, _LEAST_ROWS))
 
 
-def block_length(rows: int) -> int:
-    """Neighbouring rows are often near-copies, so they are left out together."""
-    return min(max(rows // 1000, min(_SHORTEST_BLOCK, rows // 50), 1), _LONGEST_BLOCK)
+def block_length(rows: int, classes: int = 1) -> int:
+    """Neighbouring rows are often near-copies, so they are left out together. But no block may swallow a class."""
+    length = min(max(rows // 1000, min(_SHORTEST_BLOCK, rows // 50)), _LONGEST_BLOCK)
+    return max(min(length, rows // (5 * classes)), 1)
 
 
-def spread_blocks(among: Spans, count: int) -> Spans:
+def spread_blocks(among: Spans, count: int, classes: int = 1) -> Spans:
     """About `count` of these rows, as one short block from each stretch, since files are often sorted by class.
 
     A block's place in its stretch is random, or it could fall in step with a period in the data.
@@ -28,7 +29,7 @@ def spread_blocks(among: Spans, count: int) -> Spans:
     rows = spans.total(among)
     if count >= rows:
         return among
-    length = block_length(rows)
+    length = block_length(rows, classes)
     blocks = max(count // length, 1)
     edges = np.arange(blocks + 1) * rows // blocks
     starts = edges[:-1] + np.random.Generator(np.random.PCG64(0)).integers(np.diff(edges) - length + 1)

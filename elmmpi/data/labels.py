@@ -42,8 +42,8 @@ def class_weights(
             )
         factors = dict.fromkeys(totals, 1.0) | {names[name]: setting[name] for name in setting if name in names}
     factors |= dict(fixed)
-    if not any(factors[label] for label in totals):
-        raise InputError("solver.class_weight gives every class weight 0.")
+    if sum(factors[label] > 0 for label in totals) < 2:
+        raise InputError("solver.class_weight must leave at least two classes with a weight above 0.")
     return tuple(sorted(factors.items()))
 
 

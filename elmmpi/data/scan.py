@@ -1,6 +1,7 @@
 """The pass without products that finds statistics, classes and bad values before any expensive work."""
 
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -54,14 +55,14 @@ class Scan:
         remaining = spans.without([(0, table.rows)], self._before.rows)
         share = spans.split(remaining, team.size)[team.rank - team.root]
         count = team.reduce(sum(map(len, table.pieces(share).values())), max)
-        blocks = table.blocks(share)
-        for step in range(count):
-            try:
-                if not team.in_trouble and (block := next(blocks, None)):
-                    self._add(block)
-            except ElmError as error:
-                team.note(error)
-            yield table.rows - spans.total(remaining) * (count - step - 1) // count
+        with closing(table.blocks(share)) as blocks:
+            for step in range(count):
+                try:
+                    if not team.in_trouble and (block := next(blocks, None)):
+                        self._add(block)
+                except ElmError as error:
+                    team.note(error)
+                yield table.rows - spans.total(remaining) * (count - step - 1) // count
 
     def findings(self) -> Findings:
         """Of all ranks so far. Collective."""
@@ -89,7 +90,7 @@ class Scan:
         mine.rows = spans.joined([*mine.rows, (start, start + len(counts))])
         if len(rows.x):
             mine.inputs = merged(mine.inputs, Moments.of(rows.x, rows.weight))
-            hashes = np.column_stack([of_x[counts], of_rows[counts]])
+            hashes = np.column_stack([of_x[counts], of_rows[counts], np.ones(len(rows.x), np.uint64)])
             chosen = hashes[:, 0] <= self._threshold
             self._offer(Sample(hashes[chosen], rows.x[chosen], rows.y[chosen]))
 

@@ -81,7 +81,7 @@ class GroupSettings(Section):
     activation: Activation = "tanh"
     init: Init = "normal"
     seed: Whole = 0
-    gain: Positive = 1.0
+    gain: Annotated[Positive, Field(le=1e6)] = 1.0
     image_shape: Annotated[tuple[Count, ...], BeforeValidator(_as_list), Field(min_length=1)] | None = None
 
     @model_validator(mode="after")

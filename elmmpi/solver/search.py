@@ -14,7 +14,7 @@ _WORTH_A_STEP = 1e-3
 def search_ridge(loss: Callable[[float], float], spread: float, mixed: bool = False) -> bool:
     """Call `loss` on four to ten ridges, of which the best is near its minimum. False if that lies beyond the range.
 
-    It walks downhill until the best trial has a worse one on each side, and then tries the vertex of a parabola, once or twice.
+    It walks downhill until the best trial has a worse one on each side, and then refines once or twice.
     """
     losses: dict[float, float] = {}
 

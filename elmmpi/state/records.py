@@ -64,6 +64,8 @@ class Tuning:
     ridge_curve: list[dict[str, Any]]
     stale: tuple[str, ...] = ()
     """The parts that were made for an earlier network."""
+    validation: str | None = None
+    """As in `Search`."""
 
     def outdated(self) -> "Tuning":
         stale = ("calibration", "size_curve", *["ridge_curve"] * bool(self.ridge_curve))
@@ -137,6 +139,8 @@ class Search:
     """The training rows to judge by."""
     ridges: tuple[float, ...] | None
     """None for all."""
+    validation: str | None = None
+    """A stamp of the validation data, to tell later whether it is still the same."""
 
     @property
     def is_single(self) -> bool:

@@ -100,8 +100,12 @@ class CrossValidator:
 
     def __init__(self, sums: Sums, table: Table, rows: Spans, intercept: bool) -> None:
         def read() -> np.ndarray:
-            values = np.vstack([sums.encoding.encode(block.rows).values for block in table.blocks(rows)])
-            return values[values[:, -1] > 0]
+            encoded = (sums.encoding.encode(block.rows).values for block in table.blocks(rows))
+            values = np.vstack([part[part[:, -1] > 0] for part in encoded])
+            # Copies of a row become one heavier row, or each would be judged by a fit to the others.
+            _, first, which = np.unique(values[:, :-1], axis=0, return_index=True, return_inverse=True)
+            values[first, -1] = np.bincount(which.ravel(), values[:, -1])
+            return values[np.sort(first)]
 
         self._sums, self._intercept, self._neurons = sums, intercept, len(sums.margins.shift)
         self._rows = Chunk(sums.team.on_root(read), sums.encoding.inputs)
@@ -130,7 +134,7 @@ class CrossValidator:
             encoding.targets(rows.y) + encoding.target_shift - shift,
             max(ridge, _LEAST_RIDGE * (self.spread or 1)),
         )
-        length = block_length(len(rows))
+        length = block_length(len(rows), encoding.class_count)
         return shift + self._sums.team.on_root(
             lambda: left_out_scores(products, y, rows.weight, ridge, self._intercept, length)
         )

@@ -69,7 +69,7 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
         weights = tuple(map(tuple, parts[0].training["class_weights"]))
         encoding = replace(run.encoding, scaling=parts[0].scaling, class_weights=weights)
         run = replace(run, encoding=encoding, scale=parts[0].training["scale"])
-        return carry_out(session, run, first_search(config, run), sources, Stock.of(scanned))
+        return carry_out(session, run, first_search(session, run), sources, Stock.of(scanned))
 
 
 def _open_part(session: Session, path: Path) -> _Part:

@@ -14,7 +14,7 @@ from elmmpi.workflows.session import Session
 from elmmpi.workflows.sizing import form_for
 from elmmpi.workflows.sources import Source
 from elmmpi.workflows.stock import Stock
-from elmmpi.workflows.tuning import plan_search
+from elmmpi.workflows.tuning import plan_search, validation_stamp
 
 
 def match_groups(config: Config, run: Run) -> tuple[dict[int, GroupSettings], list[GroupSettings]]:
@@ -59,8 +59,7 @@ def revise(session: Session, base: Source, wanted: Run, stock: Stock, retune: bo
         wanted = replace(wanted, ridge=old.ridge if is_open else setting, ridge_setting=setting)
 
     same = _essence(wanted) == _essence(old)
-    tuned = old.tuning is not None and not old.tuning.stale and wanted.ridge_setting == old.ridge_setting
-    if base.finished == session.manifest.finished and same and (tuned or not retune):
+    if base.finished == session.manifest.finished and same and not _wants_tuning(session, old, wanted, retune):
         return leave_as_it_is(session)
 
     files, tuning = (
@@ -69,8 +68,18 @@ def revise(session: Session, base: Source, wanted: Run, stock: Stock, retune: bo
     )
     wanted = replace(wanted, id=new_id(session), files=files, home=str(session.model_path.parent), tuning=tuning)
     at_hand = rows_of(files, {*stock.found, *(old.digests if old.form == "dual" else ())})
-    search = plan_search(config, wanted, retune and is_open, retune or config.solver.calibrate is True, at_hand)
+    search = plan_search(session, wanted, retune and is_open, retune or config.solver.calibrate is True, at_hand)
     return carry_out(session, wanted, search, [base], stock)
+
+
+def _wants_tuning(session: Session, old: Run, wanted: Run, retune: bool) -> bool:
+    """Whether an unchanged network lacks what the command or the config asks for."""
+    config, tuning = session.config, old.tuning
+    if not (retune or config.solver.calibrate is True or (config.data.validation and config.solver.calibrate)):
+        return False
+    if tuning is None or tuning.validation != validation_stamp(session):
+        return True
+    return bool(tuning.stale) or wanted.ridge_setting != old.ridge_setting if retune else "calibration" in tuning.stale
 
 
 def _essence(run: Run) -> tuple[object, ...]:

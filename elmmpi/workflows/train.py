@@ -41,4 +41,4 @@ def train(team: Team, config: Config, restart: bool = False) -> Result:
 
         scanned = scan_files(session, shards, main=True)
         run = first_run(session, scanned, groups)
-        return carry_out(session, run, first_search(config, run), [], Stock.of(scanned), exams)
+        return carry_out(session, run, first_search(session, run), [], Stock.of(scanned), exams)

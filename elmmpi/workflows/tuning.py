@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from elmmpi.data import paths
 from elmmpi.data.holdout import most_scored_rows, spread_blocks
 from elmmpi.data.table import Table
 from elmmpi.network.uncertainty import Calibration
@@ -11,7 +12,6 @@ from elmmpi.parallel import spans
 from elmmpi.parallel.layout import MOST_ROWS_TO_CROSS_VALIDATE
 from elmmpi.parallel.spans import Spans
 from elmmpi.settings.errors import InputError
-from elmmpi.settings.schema import Config
 from elmmpi.solver.search import search_ridge
 from elmmpi.state.records import Job, Pass, Run, Search, Tuning
 from elmmpi.workflows.judges import CrossValidator, Examiner, Trial
@@ -19,14 +19,27 @@ from elmmpi.workflows.session import Session
 from elmmpi.workflows.sizing import holds_out
 
 _MOST_VALUES_TO_CROSS_VALIDATE = 2**24
+_MOST_REPEATED = 0.1
+_FEW_ROWS = 30
 
 
-def plan_search(config: Config, run: Run, choose: bool, hold_out: bool, at_hand: Spans) -> Search | None:
+def validation_stamp(session: Session) -> str | None:
+    """Collective."""
+    entry = session.config.data.validation
+    return entry and session.team.on_root(
+        lambda: (
+            f"{paths.stamp(path for pattern in entry.patterns for path in paths.matches(pattern))} {entry.columns()}"
+        )
+    )
+
+
+def plan_search(session: Session, run: Run, choose: bool, hold_out: bool, at_hand: Spans) -> Search | None:
     """What to judge by, or None for nothing.
 
     With `choose` the config's ridges are tried, and otherwise only the run's. Training rows are used only with
     `hold_out`, and only those `at_hand`.
     """
+    config, encoding = session.config, run.encoding
     setting = config.solver.ridge
     ridges = (
         (None if setting == "auto" else setting if isinstance(setting, tuple) else (setting,))
@@ -34,25 +47,36 @@ def plan_search(config: Config, run: Run, choose: bool, hold_out: bool, at_hand:
         else (run.ridge,)
     )
     if config.data.validation:
-        return Search("validation", [], ridges) if choose or config.solver.calibrate is not False else None
+        return (
+            Search("validation", [], ridges, validation_stamp(session))
+            if choose or config.solver.calibrate is not False
+            else None
+        )
     if not hold_out:
         return None
     if not at_hand:
         raise InputError(
             "Tuning needs some training rows to hold out, but no file is at hand. List one, or give data.validation."
         )
-    few = run.rows <= min(MOST_ROWS_TO_CROSS_VALIDATE, _MOST_VALUES_TO_CROSS_VALIDATE // run.encoding.inputs)
+    kept = sum(file.content.kept for file in run.files)
+    few = kept <= min(MOST_ROWS_TO_CROSS_VALIDATE, _MOST_VALUES_TO_CROSS_VALIDATE // encoding.inputs)
     if few and spans.total(at_hand) == run.rows:
         return Search("cross-validation", at_hand, ridges)
-    return Search(
-        "held-out", spread_blocks(at_hand, min(run.rows // 10, most_scored_rows(run.encoding.outputs))), ridges
-    )
+    if run.sample.repeated > _MOST_REPEATED:
+        session.console.warn(
+            f"About {run.sample.repeated:.0%} of the rows occur more than once, so held-out rows may have copies in "
+            "training. That makes the ridge too small and the model too sure. Give data.validation, or turn the "
+            "copies into row weights."
+        )
+    count = min(run.rows // 10, most_scored_rows(encoding.outputs))
+    return Search("held-out", spread_blocks(at_hand, count, encoding.class_count), ridges)
 
 
-def first_search(config: Config, run: Run) -> Search | None:
+def first_search(session: Session, run: Run) -> Search | None:
+    config = session.config
     size = run.neurons if run.form == "primal" else run.rows
     return plan_search(
-        config, run, not isinstance(config.solver.ridge, float), holds_out(config, size), [(0, run.rows)]
+        session, run, not isinstance(config.solver.ridge, float), holds_out(config, size), [(0, run.rows)]
     )
 
 
@@ -99,17 +123,16 @@ def tune(session: Session, run: Run, search: Search, judge: Examiner | CrossVali
         inside = search.is_single or min(search.ridges) < best[1] < max(search.ridges) or best[1] == 0
     _, ridge, trial = best
     if trial is None:
-        ridge = max(search.ridges) if search.ridges else 1.0
+        ridge = max(search.ridges) if search.ridges else 1e-2 * judge.spread or 1.0
         if not search.is_single:
             console.warn(f"No ridge could be judged on the {search.source} rows, so it is {ridge:g}.")
         return replace(run, ridge=ridge, tuning=None)
+    if len(trial.y) < _FEW_ROWS and not search.is_single:
+        console.warn(f"Only {len(trial.y)} {search.source} rows judge the ridge, so the choice is a rough one.")
     if not inside:
-        remedy = (
-            "List more, or use ridge: auto"
-            if search.ridges
-            else "A small one asks for precision: double or more neurons"
+        console.warn(
+            f"The best ridge, {ridge:g}, is at the edge of those tried. {_at_the_edge(session, search, ridge > judge.spread)}."
         )
-        console.warn(f"The best ridge, {ridge:g}, is at the edge of those tried. {remedy}.")
     return assessed(
         replace(run, ridge=ridge),
         search,
@@ -118,11 +141,23 @@ def tune(session: Session, run: Run, search: Search, judge: Examiner | CrossVali
     )
 
 
+def _at_the_edge(session: Session, search: Search, is_large: bool) -> str:
+    if search.ridges:
+        return "List more, or use ridge: auto"
+    if is_large:
+        return "The network predicts those rows hardly better than their mean does"
+    if session.config.solver.precision == "mixed":
+        return "A smaller one needs solver.precision: double"
+    return "The targets seem to be free of noise, or those rows have copies in training"
+
+
 def assessed(run: Run, search: Search, trial: Trial, ridge_curve: list[dict[str, Any]]) -> Run:
     """The run with the calibration and the size curve of a trial at its ridge."""
     if not len(trial.y):
         return run
-    earlier = run.tuning.ridge_curve if run.tuning and search.is_single else []
+    earlier = (
+        run.tuning.ridge_curve if run.tuning and search.is_single and not isinstance(run.ridge_setting, float) else []
+    )
     tuning = Tuning(
         search.source,
         len(trial.y),
@@ -131,6 +166,7 @@ def assessed(run: Run, search: Search, trial: Trial, ridge_curve: list[dict[str,
         [{"neurons": size} | trial.point(which) for which, size in enumerate(trial.sizes)],
         earlier if search.is_single else ridge_curve,
         stale=("ridge_curve",) * bool(earlier),
+        validation=search.validation,
     )
     return replace(run, tuning=tuning)
 

@@ -24,7 +24,7 @@ KINDS = [
 def material(shape=(2, 3), y=None):
     x = np.random.default_rng(0).random((300, int(np.prod(shape))))
     y, width = np.arange(300) % 3 if y is None else y(x), x.shape[1]
-    scaling, sample = Scaling(np.zeros(width), np.ones(width)), Sample(np.zeros((300, 2)), x, y)
+    scaling, sample = Scaling(np.zeros(width), np.ones(width)), Sample(np.zeros((300, 3)), x, y)
     return Material(scaling, Moments.of(x, np.ones(300)), np.zeros(width, bool), sample, shape)
 
 

@@ -70,7 +70,7 @@ FAULTS = {
     "scale of other width": (config(data__scale={"offset": [1, 2]}), ["2 values", "5 columns"]),
     "reordered copy": (lambda work: data(*(part[::-1] for part in work.rows["a.h5"]))(work), ["same rows"]),
     "unknown class weight": (config(solver__class_weight={3: 2}), ["names '3'", "1, 2, 4"]),
-    "zero class weights": (config(solver__class_weight={1: 0, 2: 0, 4: 0}), ["every class weight 0"]),
+    "zero class weights": (config(solver__class_weight={1: 0, 2: 0}), ["at least two classes"]),
     "negative class weight": (config(solver__class_weight={1: -1}), ["class_weight.1"]),
     "class weights for targets": (config(task="regression", solver__class_weight="balanced"), ["is for task"]),
     "multilabel of other values": (config(task="multilabel"), ["takes 0 and 1"]),

@@ -236,3 +236,40 @@ def test_a_model_without_calibration_says_so(work):
         elmmpi.fit(work.config(task="regression").path).predict_interval(np.zeros((2, 5)))
     work.run("update", "--retune").ok()
     assert work.reference().ridge == 0.1 and elmmpi.load(work.model).calibration.status == "fresh"
+
+
+def test_copies_of_rows_do_not_mislead_the_search_unnoticed(work, request):
+    x, y = targets(100)
+    work.data("a.h5", x, y, w=np.full(100, 2))
+    expected = elmmpi.fit(work.config(neurons=150, task="regression", data__train__weight="w", **AUTO).path).ridge
+    work.data("a.h5", np.tile(x, (2, 1)), np.tile(y, (2, 1)))
+    assert elmmpi.fit(work.config(neurons=150, task="regression", **AUTO).path).ridge == expected
+    request.getfixturevalue("always_hold_out")
+    assert "100% of the rows occur more than once" in work.train().err
+
+
+@pytest.mark.parametrize("count", [60, 400])
+def test_a_file_sorted_into_small_classes_is_judged_fairly(work, count):
+    rng, y = np.random.default_rng(0), np.repeat(np.arange(count), 5)
+    work.data("a.h5", rng.standard_normal((count, 30))[y] + 0.3 * rng.standard_normal((len(y), 30)), y)
+    work.config(neurons=200, **AUTO).train()
+    assert record(work)["size_curve"][-1]["error"] < 0.1
+
+
+def test_other_validation_rows_or_a_wish_to_calibrate_are_work_for_update(work):
+    work.train()
+    work.run("update", "--set", "solver.calibrate=true").ok()
+    assert record(work)["source"] == "cross-validation"
+    work.config(**AUTO, data__validation="v.h5")
+    for rows in (40, 50):
+        work.data("v.h5", *classes(rows, seed=1))
+        work.run("update", "--retune").ok()
+        assert record(work)["rows"] == rows and "nothing to do" in work.run("update", "--retune").ok().out
+
+
+def test_a_refused_file_is_left_closed(work):
+    work.data("a.h5", *targets(50, outputs=1))
+    with pytest.raises(elmmpi.InputError, match="regression") as refusal:
+        elmmpi.fit(work.path)
+    work.data("a.h5", *classes(50))
+    assert refusal.traceback and elmmpi.fit(work.path).outputs == 3

@@ -126,7 +126,9 @@ def largest(bench: Bench) -> Figures:
     outcome = bench.train(
         2, config | {"data": {part: public(bench, "mnist", part) for part in ("train", "test")}, "output": {}}
     )
-    result = f"test error {outcome.test['error']:.2%} in {outcome.seconds:.0f} s, {sum(outcome.peaks) / 1e9:.2f} GB over both ranks"
+    result = (
+        f"test error {outcome.test['error']:.2%} in {outcome.seconds:.0f} s, {sum(outcome.peaks) / 1e9:.2f} GB in all"
+    )
     yield "MNIST, 32,000 patches: configs/mnist-patches.yaml", result
 
 
