@@ -25,12 +25,10 @@ _FEW_ROWS = 30
 
 def validation_stamp(session: Session) -> str | None:
     """Collective."""
-    entry = session.config.data.validation
-    return entry and session.team.on_root(
-        lambda: (
-            f"{paths.stamp(path for pattern in entry.patterns for path in paths.matches(pattern))} {entry.columns()}"
-        )
-    )
+    if (entry := session.config.data.validation) is None:
+        return None
+    files = (path for pattern in entry.patterns for path in paths.matches(pattern))
+    return session.team.on_root(lambda: f"{paths.stamp(files)} {entry.columns()}")
 
 
 def plan_search(session: Session, run: Run, choose: bool, hold_out: bool, at_hand: Spans) -> Search | None:
@@ -130,9 +128,8 @@ def tune(session: Session, run: Run, search: Search, judge: Examiner | CrossVali
     if len(trial.y) < _FEW_ROWS and not search.is_single:
         console.warn(f"Only {len(trial.y)} {search.source} rows judge the ridge, so the choice is a rough one.")
     if not inside:
-        console.warn(
-            f"The best ridge, {ridge:g}, is at the edge of those tried. {_at_the_edge(session, search, ridge > judge.spread)}."
-        )
+        meaning = _at_the_edge(session, search, ridge > judge.spread)
+        console.warn(f"The best ridge, {ridge:g}, is at the edge of those tried. {meaning}.")
     return assessed(
         replace(run, ridge=ridge),
         search,
