@@ -128,7 +128,7 @@ def main() -> None:
             command, ranks = COMMANDS[stages.total() % len(COMMANDS)], rng.randint(1, 4)
             words, files = scene.prepare(command)
             # A run that ends before its moment teaches how long it takes, and is not counted.
-            moment = rng.random() * lengths.get((command, ranks), 3.0)
+            moment = rng.random() * lengths.get((command, ranks), 2.0)
             hit, lived = kill_after(command_line(ranks, str(words[0]), *words[1:]), lock, moment, rng)
             if not hit:
                 lengths[command, ranks] = lived

@@ -13,4 +13,4 @@ ruff check .
 ruff format --check .
 mypy
 # tests/test_under_mpirun.py launches the pytest-mpi tests, on several numbers of ranks.
-python -m pytest --numprocesses=auto --maxprocesses=4 -m "not mpi"
+python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m "not mpi"

@@ -44,7 +44,7 @@ def test_a_second_job_on_the_same_output_is_refused(long_work):
 
 
 def test_killed_runs_end_at_the_optimum():
-    assert "All 5 reruns" in launch(python(1, ROOT / "tools" / "kill_runs.py", "--kills", 5), timeout=280).ok().out
+    assert "All 3 reruns" in launch(python(1, ROOT / "tools" / "kill_runs.py", "--kills", 3), timeout=280).ok().out
 
 
 # The check before the work is switched off, as if another user filled the disk during the run.

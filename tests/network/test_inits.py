@@ -74,7 +74,7 @@ def test_a_patch_is_a_centred_box_of_norm_two_over_all_channels(shape, channels)
     for image in weights.reshape(-1, *shape):
         extent = np.ptp(np.argwhere(image), axis=0) + 1
         assert np.count_nonzero(image) == extent.prod() and (channels is None or extent[channels] == 3)
-    assert min(shape) < 3 or np.mean(weights != 0) < 0.3
+    assert min(shape) < 3 or np.mean(weights != 0) < 0.6 ** sum(size > 4 for size in shape)
 
 
 def test_gaussians_sit_on_distinct_rows_and_their_widths_follow_the_distances():

@@ -68,7 +68,7 @@ def test_memory_falls_with_the_ranks_and_does_not_follow_the_rows():
         ).memory
 
     assert memory(10**7, 1024) == memory(10**10, 1024) < 1.3 * 4e12 / 1024
-    assert memory(10**7, 4096) < 0.35 * memory(10**7, 1024)
+    assert memory(10**7, 1024) < 0.3 * memory(10**7, 256)
 
 
 def test_a_small_network_with_many_rows_is_spread_by_rows():

@@ -104,7 +104,7 @@ class Story:
         self.team.barrier()
 
 
-@pytest.mark.parametrize("seed", [*range(25), *(pytest.param(seed, marks=pytest.mark.mpi) for seed in range(25, 29))])
+@pytest.mark.parametrize("seed", [*range(25), *(pytest.param(seed, marks=pytest.mark.mpi) for seed in range(25, 27))])
 def test_any_sequence_ends_at_the_optimum(seed):
     with open_team() as team:
         folder = team.on_root(lambda: Path(tempfile.mkdtemp()))

@@ -1,4 +1,3 @@
-import itertools
 
 import h5py
 import numpy as np
@@ -138,7 +137,7 @@ def test_a_best_ridge_at_the_edge_of_the_list_gets_a_warning(work):
     assert "at the edge" not in work.config(**AUTO).train().err
 
 
-@pytest.mark.parametrize(("neurons", "hold_out"), itertools.product([23, 400], [False, True]))
+@pytest.mark.parametrize(("neurons", "hold_out"), [(23, False), (23, True), (400, False), (400, True)])
 def test_the_ridge_stays_and_the_rest_goes_stale_until_a_retune(work, request, neurons, hold_out):
     if hold_out:
         request.getfixturevalue("always_hold_out")
