@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import xxhash
 from elmmpi.settings.errors import InputError
 from elmmpi.state.atomic import remove_leftovers, replacing, writing
 from elmmpi.state.bundle import Bundle, BundleName, Damaged, open_bundle
-from elmmpi.state.records import Job, Request, ScanRecord, from_plain, to_plain
+from elmmpi.state.records import Job, Request, ScanRecord, Tuning, from_plain, to_plain
 
 FORMAT, VERSION = "elmmpi-state", 1
 MANIFEST = "manifest.json"
@@ -104,6 +104,16 @@ class StateFolder:
     def snapshot(self, name: BundleName) -> Snapshot:
         bundle, record = open_bundle(self.path, name)
         return Snapshot(from_plain(Job, record), bundle)
+
+    def result(self, finished: Finished) -> Snapshot:
+        """A finished run's sums. Tuning that came after the solve is recorded with the factor."""
+        snapshot = self.snapshot(finished.sums)
+        try:
+            tuning = open_bundle(self.path, finished.factor)[1]
+        except Damaged:
+            return snapshot  # the factor and that tuning can be made again
+        run = replace(snapshot.job.run, tuning=from_plain(Tuning, tuning)) if tuning else snapshot.job.run
+        return replace(snapshot, job=replace(snapshot.job, run=run))
 
     def scan(self, name: BundleName) -> ScanRecord:
         return from_plain(ScanRecord, open_bundle(self.path, name)[1])

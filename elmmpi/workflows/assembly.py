@@ -68,9 +68,8 @@ def job_table(session: Session, job: Job, stock: Stock, sources: Sequence[Source
             f"This command must read rows that are missing: {listing(missing)}. Put each file back, or list it under "
             "data.train where it is now; or start afresh with train --restart."
         )
-    shards = [
-        at_hand[file.digest] if file in needed else unread for file, unread in zip(files, table.shards, strict=True)
-    ]
+    wanted_shards = {file.digest: at_hand[file.digest] for file in needed}
+    shards = [wanted_shards.get(file.digest, unread) for file, unread in zip(files, table.shards, strict=True)]
     return Table(shards, session.config.data.missing == "skip")
 
 

@@ -118,7 +118,7 @@ def own_state(session: Session) -> Source:
             raise InputError(
                 f"{state.path} belongs to {owner}. To branch from it, use --from and another output.state."
             )
-        return Source.of(state.snapshot(finished.sums), finished)
+        return Source.of(state.result(finished), finished)
 
     return session.team.on_root(load)
 

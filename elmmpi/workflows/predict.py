@@ -1,6 +1,7 @@
 """Applying a model to files of any size. The ranks take turns of rows, and each holds the whole model."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from elmmpi.workflows.console import Console
 from elmmpi.workflows.guards import require_apart
 from elmmpi.workflows.prediction_files import Extras, open_predictions, require_known_format, require_replaceable
 
-_TURN_VALUES, _MOST_TURN_ROWS = 2**22, 2**14
+_TURN_VALUES, _TURN_ROWS = 2**22, 4096  # for each thread
 
 
 @dataclass(frozen=True)
@@ -101,16 +102,22 @@ def _open(team: Team, model_path: Path, data: DataChoice, labelled: bool) -> tup
 
 def _turns(team: Team, model: Model, table: Table, label: str) -> Iterator[list[tuple[Block, np.ndarray]]]:
     """Round by round, this rank's blocks with their scores. The ranks' turns in a round are consecutive."""
-    length = min(-(-table.rows // team.size), _MOST_TURN_ROWS, max(1, _TURN_VALUES // (model.inputs + model.outputs)))
+    threads = survey(team).threads
+    longest = min(_TURN_ROWS, max(1, _TURN_VALUES // (model.inputs + model.outputs))) * team.reduce(threads, min)
+    length = min(-(-table.rows // team.size), longest)
     rounds = list(spans.pieces([(0, table.rows)], length * team.size))
     turns = [spans.portion([whole], team.rank * length, (team.rank + 1) * length) for whole in rounds]
     blocks = read_ahead(table.blocks([span for turn in turns for span in turn]))
-    with blas_threads(survey(team).threads), Console(team.is_root).meter(label, table.rows, "rows") as report:
+    # Threads that each take their own rows share the activations too, which BLAS's threads would not.
+    console = Console(team.is_root)
+    with blas_threads(1), ThreadPoolExecutor(threads) as pool, console.meter(label, table.rows, "rows") as report:
         for (_, done), turn in zip(rounds, turns, strict=True):
             with team.together():
                 if stop_requested():
                     raise ElmError("Stopped on request. Nothing was written.")
                 mine = [next(blocks) for pieces in table.pieces(turn).values() for _ in pieces]
-                scored = [(block, model.scores(block.rows.x)) for block in mine]
-            yield scored
+                x = np.vstack([block.rows.x for block in mine] or [np.empty((0, model.inputs))])
+                scores = np.vstack(list(pool.map(model.scores, np.array_split(x, threads))))
+            ends = np.cumsum([len(block.skipped) for block in mine], dtype=int)
+            yield list(zip(mine, np.split(scores, ends), strict=False))
             report(done)

@@ -23,7 +23,7 @@ from elmmpi.state.atomic import replacing
 from elmmpi.state.bundle import write_bundle
 from elmmpi.state.folder import Finished, Manifest
 from elmmpi.state.hdf5_output import writing_hdf5
-from elmmpi.state.records import Request, Run
+from elmmpi.state.records import Request, Run, to_plain
 from elmmpi.workflows.scoring import Exam, score
 from elmmpi.workflows.session import Session
 
@@ -47,7 +47,8 @@ def publish(
     team, console, factor = session.team, session.console, None
     if session.state:
         with console.phase("state"):
-            factor = write_bundle(team, session.state.path, "factor", {"factor": solution.factor.placed()}, None)
+            plain = to_plain(run.tuning) if run.tuning and team.is_root else None
+            factor = write_bundle(team, session.state.path, "factor", {"factor": solution.factor.placed()}, plain)
     solution.factor.tiles.clear()
 
     requests = (

@@ -62,5 +62,5 @@ def state_of(model: Path, head: Head) -> Source | None:
     stated = [Path(os.path.realpath(model)).parent / training["state"]] if training["state"] else []
     for state in map(StateFolder, [*stated, default_state_folder(model)]):
         if (finished := state.manifest().finished) and finished.run_id == training["id"]:
-            return Source.of(state.snapshot(finished.sums), finished)
+            return Source.of(state.result(finished), finished)
     return None

@@ -1,4 +1,3 @@
-
 import h5py
 import numpy as np
 import pytest
@@ -128,6 +127,7 @@ def test_validation_rows_judge_in_place_of_held_out_ones_also_after_growth(work,
         assert found["size_curve"][-1]["loss"] == pytest.approx(
             np.mean((reference.scores(x) - reference.targets(y)) ** 2)
         )
+        assert "nothing to do" in work.run("grow", *words).ok().out
     assert elmmpi.load(work.model).calibration.status == "fresh"
     assert found["stale"] == ([] if ridge == 3 else ["ridge_curve"])
 

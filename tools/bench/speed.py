@@ -69,8 +69,9 @@ def large(bench: Bench) -> Figures:
 
 
 def prediction(bench: Bench) -> Figures:
-    peer_trainer(bench, "double")
-    model, x = bench.train(2, paper_mnist(bench)).model, peer_files(bench, "double")[0]
+    files = peer_files(bench, "double")
+    script("peer", "train", *files, bench.scratch / "peer-double.pickle", INPUTS, 10, 4000, 5000, "double")
+    model, x = bench.train(2, paper_mnist(bench)).model, files[0]
     peer = ("peer", "predict", x, bench.scratch / "peer-out.h5", bench.scratch / "peer-double.pickle", INPUTS, 10)
     batch = min((1000, 2500, 5000, 10_000), key=lambda batch: script(*peer, batch)[0])
     ours = ("predict", model, bench.data / "mnist.h5", "--out", bench.scratch / "out.h5")
