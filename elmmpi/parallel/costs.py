@@ -58,7 +58,8 @@ def seconds(layout: Layout, machine: Machine) -> dict[str, float]:
     problem, rate = layout.problem, machine.flops * layout.ranks
 
     def overlapped(computing: float, received: float) -> float:
-        return max(computing, received * (1 - 1 / machine.hosts) / (machine.hosts * machine.link_bytes))
+        from_other_hosts = layout.ranks * (1 - 1 / machine.hosts) / max(layout.ranks - 1, 1)
+        return max(computing, received * from_other_hosts / (machine.hosts * machine.link_bytes))
 
     reading = problem.rows * machine.read_seconds / layout.ranks
     activations = _FLOPS_FOR_AN_ACTIVATION * problem.rows * problem.neurons * (3 if problem.form == "dual" else 1)

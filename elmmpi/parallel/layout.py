@@ -20,7 +20,7 @@ _SOLVE_BUDGET = 256 * MIB
 _COPY_BUDGET = 1024 * MIB
 _CHUNK_FLOPS = 1e11  # a second or two of one core, so that a request to stop is soon heard
 # Python with NumPy, SciPy, h5py and MPI loaded, and the BLAS buffers that products touch.
-_PROGRAM_BYTES = 90 * MIB
+_PROGRAM_BYTES = 105 * MIB
 _BYTES_FOR_A_TILE = 120  # every rank knows each tile's owner, and its place in the state
 
 
