@@ -24,7 +24,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
         (scaling.ranks, scaling.rows, scaling.big_file, scaling.two_hosts, scaling.cost_model, scaling.projection),
         (reuse.growth, reuse.new_rows, reuse.wide),
         (cluster.stopping, cluster.plan),
-        (quality.ridge_choice, quality.tuning_cost, quality.rivals, quality.uncertainty),
+        (quality.ridge_choice, quality.tuning_cost, quality.rivals, quality.close_race, quality.uncertainty),
         (quality.patches, quality.time_to_the_paper, quality.largest),
     )
     for benchmark in family

@@ -110,6 +110,14 @@ def rivals(bench: Bench) -> Figures:
         )
 
 
+def close_race(bench: Bench) -> Figures:
+    """On pendigits, one seed says little."""
+    path, task = bench.data / "pendigits.h5", "classification"
+    ours = mean(bench.train(2, _defaults(path, task, 2000, seed)).test["error"] for seed in range(10))
+    theirs = mean(script("rivals", "hpelm", path, task, seed)[1] for seed in range(10))
+    yield "pendigits, the mean of 10 seeds: elmmpi, and hpelm", f"{ours:.2%}, {theirs:.2%}"
+
+
 def patches(bench: Bench) -> Figures:
     for neurons in (4000, 8000):
         config = _defaults(bench.data / "mnist.h5", "classification", neurons)

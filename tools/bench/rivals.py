@@ -11,7 +11,6 @@ import numpy as np
 def _hpelm(x: np.ndarray, y: np.ndarray, new: np.ndarray, regression: bool) -> np.ndarray:
     import hpelm
 
-    np.random.seed(0)
     targets = y[:, None] if regression else np.eye(y.max() + 1)[y]
     elm = hpelm.ELM(x.shape[1], targets.shape[1])
     elm.add_neurons(2000, "sigm")
@@ -30,7 +29,8 @@ def _scikit_learn(name: str, regression: bool) -> Any:
     return kinds[name][regression](random_state=0)
 
 
-def main(name: str, path: str, task: str) -> float:
+def main(name: str, path: str, task: str, seed: str = "0") -> float:
+    np.random.seed(int(seed))
     with h5py.File(path) as file:
         x, y, new, truth = (file[key][...] for key in ("train/X", "train/y", "test/X", "test/y"))
     mean, deviation, regression = x.mean(axis=0), np.where(x.std(axis=0) > 0, x.std(axis=0), 1), task == "regression"
