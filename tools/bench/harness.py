@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -94,6 +95,10 @@ class Bench:
         return Outcome.of(seconds, self.scratch / f"{name}.h5")
 
     def train(self, ranks: int, config: Mapping[str, Any], name: str = "model", threads: int = 0) -> Outcome:
+        # Deleting the last repeat's files can take a second, and is no part of training.
+        shutil.rmtree(self.scratch / f"{name}.state", ignore_errors=True)
+        (self.scratch / f"{name}.h5").unlink(missing_ok=True)
+        os.sync()
         return self.elmmpi(ranks, "train", config, "--restart", name=name, threads=threads)
 
     def race(self, **runners: Callable[[], Any]) -> dict[str, list[Any]]:
