@@ -1,7 +1,10 @@
 """Describe a model, a state folder or any HDF5 data file.
 
+For data it prints a config to start from, below the datasets as comments.
+
 Example:
     python -m elmmpi.info model.h5
+    python -m elmmpi.info data.h5 > config.yaml
 """
 
 import sys
@@ -18,9 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
 
     def work() -> str:
-        from elmmpi.workflows.info import describe, render
+        from elmmpi.workflows.info import describe
 
-        return render(describe(arguments.file))
+        return describe(arguments.file)
 
     return run_alone(work)
 

@@ -2,6 +2,7 @@
 
 Example:
     python -m elmmpi.predict model.h5 mnist.h5 --x test/X --out predictions.csv
+    python -m elmmpi.predict model.h5 new.csv --keep id --out predictions.csv
 """
 
 import sys
@@ -20,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("predict", __doc__)
     parser.add_model_and_data(labelled=False)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .h5, .csv or .tsv")
+    parser.add_argument("--keep", action="append", metavar="COLUMN", help="copy it into the output, as for an id")
     parser.add_argument("--probabilities", action="store_true", help="also write each class's probability")
     parser.add_argument(
         "--interval", type=float, metavar="COVERAGE", help="also write bounds on the targets, as for 0.9"

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from elmmpi.cli.running import wait_for_the_speaker
+from elmmpi.cli.table_arguments import add_table_options, conversion_from
 from elmmpi.parallel.launcher import launched_rank
 
 if TYPE_CHECKING:
     from elmmpi.parallel.team import Team
     from elmmpi.settings.schema import Config
-    from elmmpi.workflows.predict import DataChoice
+    from elmmpi.workflows.model_inputs import DataChoice
 
 
 class Parser(argparse.ArgumentParser):
@@ -55,23 +56,30 @@ class Parser(argparse.ArgumentParser):
 
     def add_model_and_data(self, labelled: bool) -> None:
         self.add_argument("model", type=Path, metavar="MODEL", help="the model file")
-        self.add_argument("data", nargs="+", metavar="DATA", help="HDF5 files or globs, read as one table")
-        columns: dict[str, Any] = {"action": "append", "metavar": "DATASET"}
+        self.add_argument("data", nargs="+", metavar="DATA", help="HDF5, CSV or other files or globs, as one table")
+        columns: dict[str, Any] = {"action": "append", "metavar": "NAME"}
         self.add_argument(
-            "--x", **columns, help="the inputs, by default as in training; repeat to set several side by side"
+            "--x", **columns, help="the inputs' dataset or columns, by default as in training; repeatable"
         )
-        self.add_argument("--y", **columns, help="the labels or targets, likewise" if labelled else argparse.SUPPRESS)
+        self.add_argument("--y", **columns, help="the labels or targets, likewise")
+        self.add_argument("--table", metavar="NAME", help="a compound dataset or pandas frame, likewise")
+        self.add_argument("--transposed", action=argparse.BooleanOptionalAction, help="rows run along the last axis")
         if labelled:
-            self.add_argument(
-                "--y-file", action="append", metavar="FILE", help="where y is, if not in DATA; repeatable"
-            )
-            self.add_argument("--weight", metavar="DATASET", help="row weights; by default all rows count equally")
+            self.add_argument("--y-file", action="append", metavar="FILE", help="where y is, if not in DATA")
+            self.add_argument("--weight", metavar="NAME", help="row weights; by default all rows count equally")
+        self.add_missing()
+        add_table_options(self)
+
+    def add_missing(self) -> None:
         self.add_argument(
-            "--missing",
-            choices=["error", "skip"],
-            default="error",
-            help="what to do with rows that hold NaN or infinity",
+            "--missing", choices=["error", "skip"], default="error", help="for rows with an empty cell, NaN or infinity"
         )
+
+
+def whole(text: str) -> int:
+    if not text.replace("_", "").isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
+    return int(text)
 
 
 def positive(text: str) -> int:
@@ -87,7 +95,7 @@ def config_from(arguments: argparse.Namespace, team: "Team") -> "Config":
 
 
 def data_from(arguments: argparse.Namespace) -> "DataChoice":
-    from elmmpi.workflows.predict import DataChoice
+    from elmmpi.workflows.model_inputs import DataChoice
 
-    keys = {key: getattr(arguments, key, None) for key in ("x", "y", "y_file", "weight")}
-    return DataChoice(arguments.data, keys, arguments.missing == "skip")
+    keys = {key: getattr(arguments, key, None) for key in ("x", "y", "y_file", "table", "weight", "transposed")}
+    return DataChoice(conversion_from(arguments), keys)

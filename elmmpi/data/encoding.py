@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmmpi.data.labels import Label, class_codes, y_form
+from elmmpi.data.labels import Label, class_codes
 from elmmpi.data.scaling import Scaling
 from elmmpi.data.table import Rows
 
@@ -55,10 +55,6 @@ class Encoding:
     @property
     def class_count(self) -> int:
         return 1 if self.classes is None else len(self.classes)
-
-    @property
-    def y_form(self) -> str:
-        return y_form(self.classes, self.outputs)
 
     @property
     def packed_width(self) -> int:

@@ -31,7 +31,8 @@ def class_weights(
     if not setting:
         return ()
     if isinstance(setting, str):
-        factors = {label: sum(totals.values()) / (len(totals) * total) for label, total in totals.items()}
+        mean = sum(totals.values()) / len(totals)
+        factors = {label: mean / total for label, total in totals.items()}
     else:
         # A config's keys are text.
         names = {name: label for label in totals for name in _spellings(label)}
@@ -49,10 +50,3 @@ def class_weights(
 
 def _spellings(label: Label) -> list[str]:
     return [label] if isinstance(label, str) else [str(label), str(label).lower(), str(int(label)), f"{int(label)}.0"]
-
-
-def y_form(classes: np.ndarray | None, outputs: int) -> str:
-    """What a shard's y must hold to fit a model, in the words of `FileShard.y_form`."""
-    if classes is not None:
-        return "text labels" if classes.dtype.kind == "U" else "numeric labels"
-    return f"{outputs} target{'s' * (outputs != 1)}"

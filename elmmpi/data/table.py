@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ _BLOCK_VALUES = 2**18
 
 @dataclass(frozen=True)
 class Rows:
+    """Out of a shard, an array may be masked where values are missing."""
+
     x: np.ndarray
     """(k, d), of any numeric dtype."""
     y: np.ndarray | None
@@ -92,20 +94,19 @@ class Table:
     def _checked(self, index: int, start: int, rows: Rows) -> Block:
         shard, skipped = self.shards[index], np.zeros(len(rows.x), bool)
         for part, values in (("x", rows.x), ("y", rows.y), ("weight", rows.weight)):
-            if values is None or values.dtype.kind != "f" or np.isfinite(values).all():
+            if values is None or (bad := _missing(values)) is None:
                 continue
-            values = values.reshape(len(values), -1)
-            bad = ~np.isfinite(values)
             if not self.skip_missing:
                 row, column = np.argwhere(bad)[0]
                 raise InputError(
-                    f"{shard.place(part, start + row, column)} is {describe_number(values[row, column])} "
+                    f"{shard.place(part, start + row, column)} is {describe_number(values.flat[bad.argmax()])} "
                     f"(row {start + row}, column {column}, counted from 0). Remove or fill that row, or leave such "
                     "rows out: data.missing: skip in a config, --missing skip with a model."
                 )
             skipped |= bad.any(axis=1)
         if skipped.any():
-            rows = rows[np.arange(len(skipped))]  # a copy: the values may be the caller's
+            # Copies without masks: the values may be the caller's.
+            rows = Rows(np.array(rows.x), None if rows.y is None else np.array(rows.y), np.array(rows.weight))
             for values in (rows.x, rows.y, rows.weight):
                 if values is not None:
                     values[skipped] = 0
@@ -115,7 +116,17 @@ class Table:
         return Block(index, start, rows, skipped)
 
 
-def describe_number(value: float) -> str:
+def _missing(values: np.ndarray) -> np.ndarray | None:
+    """(k, columns) flags, or None if all values are there."""
+    bad = np.ma.getmask(values)
+    if values.dtype.kind == "f":
+        bad = bad | ~np.isfinite(np.asarray(values))
+    return bad.reshape(len(values), -1) if bad.any() else None
+
+
+def describe_number(value: Any) -> str:
+    if value is np.ma.masked:
+        return "missing: the file has a fill value or a mask there"
     return "NaN" if np.isnan(value) else "infinite"
 
 

@@ -11,6 +11,15 @@ from elmmpi.network.uncertainty import THRESHOLD
 
 _LARGEST_CONFUSION_MATRIX = 200
 Metrics = dict[str, Any]
+FIGURES = {
+    "error": ("error", ".2%"),
+    "balanced_accuracy": ("balanced accuracy", ".2%"),
+    "exact_match": ("all labels right", ".2%"),
+    "rmse": ("RMSE", ".6g"),
+    "mae": ("MAE", ".6g"),
+    "r2": ("R²", ".4f"),
+}
+"""The main metrics, each with its name and its format."""
 
 
 @dataclass
@@ -102,15 +111,8 @@ def squared_error_metrics(errors: np.ndarray, spread: np.ndarray, weight: float)
 
 def headline(metrics: Metrics) -> str:
     """The main figures on one line."""
-    formats = {
-        "error": "error {:.2%}",
-        "balanced_accuracy": "balanced accuracy {:.2%}",
-        "exact_match": "all labels right {:.2%}",
-        "rmse": "RMSE {:.6g}",
-        "mae": "MAE {:.6g}",
-        "r2": "R² {:.4f}",
-    }
-    figures = ", ".join(text.format(metrics[key]) for key, text in formats.items() if metrics.get(key) is not None)
+    present = (key for key in FIGURES if metrics.get(key) is not None)
+    figures = ", ".join(f"{FIGURES[key][0]} {metrics[key]:{FIGURES[key][1]}}" for key in present)
     notes = {
         "unknown_label_rows": "{:,} with a label never seen in training, counted as errors",
         "skipped_rows": "{:,} more skipped for missing values",

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from elmmpi.data.scaling import Scaling
+from elmmpi.data.signature import Heading
 from elmmpi.data.table import describe_number
+from elmmpi.network import frames
 from elmmpi.network.layer import Layer
 from elmmpi.network.uncertainty import THRESHOLD, Calibration
 from elmmpi.parallel import spans
@@ -36,6 +38,15 @@ class Head:
     calibration: Calibration
     record: dict[str, Any] = field(default_factory=dict)
     """How it was made: 'config', 'versions', 'training', 'tuning', 'metrics' and 'timings'."""
+    heading: Heading = field(default_factory=Heading)
+
+    @property
+    def input_names(self) -> tuple[str, ...] | None:
+        return self.heading.inputs
+
+    @property
+    def output_names(self) -> tuple[str, ...] | None:
+        return self.heading.outputs
 
     @property
     def inputs(self) -> int:
@@ -74,6 +85,7 @@ class Model(Head):
     """What `elmmpi.load` returns. It never changes, so threads may share it.
 
     Each method takes n rows as (n, d), or as images (n, h, w, …). An h5py dataset is read a piece at a time.
+    A DataFrame's columns are matched by name if the model has names.
     """
 
     hidden: Layer
@@ -122,6 +134,8 @@ class Model(Head):
         return result
 
     def _as_rows(self, X: Any) -> Any:
+        if hasattr(X, "columns") and self.input_names:
+            X = frames.inputs_from(X, self.heading)
         if not (isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype.kind in "biuf"):
             try:
                 X = np.asarray(X).astype(float, casting="unsafe" if np.isrealobj(X) else "safe")

@@ -10,8 +10,9 @@ import h5py
 import numpy as np
 import xxhash
 
-from elmmpi.data.hdf5 import open_file
 from elmmpi.data.scaling import Scaling
+from elmmpi.data.signature import Heading
+from elmmpi.hdf5.opening import attribute, open_file
 from elmmpi.network.activations import ACTIVATIONS
 from elmmpi.network.layer import Layer, Neurons
 from elmmpi.network.model import Head, Model
@@ -35,6 +36,7 @@ def write_model(file: h5py.File, head: Head, shape: Shape, pieces: Iterable[Laye
     file["output"].attrs.update(ridge=float(head.ridge), ridge_requested=float(head.ridge_requested))
     if head.classes is not None:
         _write(file, "output/classes", head.classes)
+    _write_heading(file, head.heading)
     calibration = file.create_group("calibration")
     calibration.attrs["status"] = head.calibration.status
     for name in _CALIBRATION:
@@ -78,7 +80,7 @@ def read_head(path: str | Path) -> Head:
 
 def read_shape(path: str | Path) -> Shape:
     with open_file(path) as file:
-        return [(_text(group.attrs["activation"]), len(group["bias"])) for group in _groups(file)]
+        return [(attribute(group, "activation"), len(group["bias"])) for group in _groups(file)]
 
 
 def read_hidden(path: str | Path, start: int, stop: int) -> np.ndarray:
@@ -104,7 +106,7 @@ def verify_hidden(path: str | Path) -> None:
 
 
 def is_model(file: h5py.File) -> bool:
-    return _text(file.attrs.get("format", "")) == FORMAT
+    return attribute(file, "format") == FORMAT
 
 
 def _head(file: h5py.File) -> Head:
@@ -116,7 +118,7 @@ def _head(file: h5py.File) -> Head:
                 f"{file.filename} has model format {version}, which is newer than the {VERSION} that this elmmpi "
                 "reads. Upgrade elmmpi."
             )
-        task, ridges = _text(file.attrs["task"]), file["output"].attrs
+        task, ridges = attribute(file, "task"), file["output"].attrs
         head = Head(
             task,
             Scaling(_read(file["input/offset"]), _read(file["input/scale"])),
@@ -127,6 +129,7 @@ def _head(file: h5py.File) -> Head:
             _read(file["output/classes"]) if task == "classification" else None,
             _calibration(file["calibration"]) if "calibration" in file else Calibration(),
             {name: json.loads(content[()]) for name, content in file.get("run", {}).items()},
+            _heading(file),
         )
         _require_fitting(head, _groups(file))
     except InputError:
@@ -136,15 +139,30 @@ def _head(file: h5py.File) -> Head:
     return head
 
 
+def _write_heading(file: h5py.File, heading: Heading) -> None:
+    file["input"].attrs["transposed"] = int(heading.transposed)
+    for name, names in (("input/names", heading.inputs), ("output/names", heading.outputs)):
+        if names:
+            _write(file, name, np.array(names))
+    if heading.recipe:
+        _write(file, "input/recipe", np.array([heading.recipe]))
+
+
+def _heading(file: h5py.File) -> Heading:
+    paths = "input/names", "output/names", "input/recipe"
+    inputs, outputs, recipe = (tuple(_read(file[path]).tolist()) if path in file else None for path in paths)
+    return Heading(inputs, outputs, recipe[0] if recipe else None, bool(file["input"].attrs.get("transposed")))
+
+
 def _calibration(group: h5py.Group) -> Calibration:
     arrays = {name: _read(group[name]) for name in _CALIBRATION if name in group}
-    return Calibration(_text(group.attrs["status"]), **arrays)  # type: ignore[arg-type]
+    return Calibration(attribute(group, "status"), **arrays)  # type: ignore[arg-type]
 
 
 def _require_fitting(head: Head, groups: list[h5py.Group]) -> None:
     if head.task not in ("classification", "regression", "multilabel"):
         raise ValueError(f"its task '{head.task}' is unknown")
-    if unknown := {_text(group.attrs["activation"]) for group in groups} - ACTIVATIONS.keys():
+    if unknown := {attribute(group, "activation") for group in groups} - ACTIVATIONS.keys():
         raise ValueError(f"its activation '{unknown.pop()}' is unknown")
     found = [head.scaling.scale.shape, head.weights.shape, head.bias.shape]
     wanted = [head.scaling.offset.shape, (sum(len(group["bias"]) for group in groups), head.outputs), (head.outputs,)]
@@ -159,7 +177,7 @@ def _groups(file: h5py.File) -> list[h5py.Group]:
 
 
 def _neurons(group: h5py.Group) -> Neurons:
-    return Neurons(_text(group.attrs["activation"]), _read(group["weights"]), _read(group["bias"]))
+    return Neurons(attribute(group, "activation"), _read(group["weights"]), _read(group["bias"]))
 
 
 def _write(parent: h5py.Group, name: str, values: np.ndarray) -> None:
@@ -178,7 +196,7 @@ def _read(dataset: h5py.Dataset) -> np.ndarray:
 
 
 def _require_digest(dataset: h5py.Dataset, digest: str) -> None:
-    if _text(dataset.attrs.get("xxh3", digest)) != digest:
+    if attribute(dataset, "xxh3") not in ("", digest):
         raise InputError(f"{dataset.file.filename} is damaged: {dataset.name} does not match its checksum.")
 
 
@@ -189,7 +207,3 @@ def _digest(values: np.ndarray) -> str:
 
 def _column_major(values: np.ndarray) -> memoryview:
     return values.ravel(order="F").view(np.uint8).data
-
-
-def _text(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -35,6 +35,8 @@ class Problem:
     product_bytes: int = 8
     trials: int = 0
     """Ridges to try before the final solve."""
+    band_bytes: int = 0
+    """What a reader keeps of tall chunks."""
 
     @property
     def size(self) -> int:
@@ -124,7 +126,7 @@ class Layout:
         panels = problem.product_bytes * self.depth * width * min(self.blocks, 2) + others * tile_of_h
         chunks = 8 * self.depth * (2 * problem.inputs + 3 * problem.outputs)
         reading = min(24 * MIB, 24 * problem.rows * problem.inputs)
-        stream = gram + panels + chunks
+        stream = gram + panels + chunks + problem.band_bytes
 
         factor = self.matrix_bytes / math.prod(grid_shape(self.ranks)) + self.solve_buffer_bytes
         solve = factor + (0 if self.lean else gram)

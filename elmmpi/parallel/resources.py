@@ -27,7 +27,7 @@ class Resources:
 
 def survey(team: Team) -> Resources:
     """Share each host's cores and memory among its ranks. Collective."""
-    host, cores = socket.gethostname(), _allowed_cores()
+    host, cores = socket.gethostname(), allowed_cores()
     everyone = team.collect([(host, cores, psutil.Process().memory_info().rss)])
     neighbours = [(their_cores, held) for their_host, their_cores, held in everyone if their_host == host]
     users = Counter(core for their_cores, _ in neighbours for core in their_cores)
@@ -60,7 +60,7 @@ def peak_memory() -> int:
     return psutil.Process().memory_info().rss
 
 
-def _allowed_cores() -> set[int]:
+def allowed_cores() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 

@@ -21,10 +21,6 @@ class Node:
             yield from child.bottom_up()
         yield self
 
-    @property
-    def depth(self) -> int:
-        return 1 + max(child.depth for child in self.children) if self.children else 0
-
 
 def build_tree(tiling: Tiling, ranks: int, factored: int = 0) -> Node:
     """The tree over all tiles. If the first `factored` neurons are solved already, they are the root's left side."""

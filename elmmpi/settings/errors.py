@@ -1,7 +1,10 @@
 """The ways in which a run ends early on purpose. Anything else is a bug, and gets a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_EXTRAS = {"convert": "pyarrow", "report": "matplotlib", "sklearn": "scikit-learn"}
 
 
 class ElmError(Exception):
@@ -37,3 +40,16 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     """The items with commas between them, cut short if they are many."""
     words = [str(item) for item in items]
     return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+@contextmanager
+def needing_extra(extra: str, kind: type[Exception] = InputError) -> Iterator[None]:
+    """Around the imports that only one of the package's extras provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = _EXTRAS[extra]
+        raise kind(
+            f"This needs {package}, which cannot be imported ({error}). Install it with `pip install {package}`, "
+            f"or elmmpi with its extra '{extra}'."
+        ) from None

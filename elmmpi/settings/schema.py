@@ -45,10 +45,19 @@ class DataEntry(Section):
     """Where one table of rows is."""
 
     file: Names
-    x: Names = ("X",)
+    x: Names | None = None
+    """None only with a table, for all its other columns."""
     y: Names = ("y",)
     y_file: Names | None = None
+    table: Name | None = None
     weight: Name | None = None
+    transposed: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _x_has_a_default(cls, keys: Any) -> Any:
+        is_open = isinstance(keys, dict) and keys.get("x") is None and not keys.get("table")
+        return keys | {"x": "X"} if is_open else keys
 
     @property
     def patterns(self) -> tuple[str, ...]:
@@ -101,9 +110,19 @@ class Solver(Section):
     precision: Literal["double", "mixed"] = "double"
     form: Auto | Form = "auto"
 
+    @property
+    def ridge_is_open(self) -> bool:
+        """Whether the ridge is to be chosen."""
+        return not isinstance(self.ridge, float)
+
+    @property
+    def listed_ridges(self) -> tuple[float, ...] | None:
+        """None for `auto`."""
+        return None if self.ridge == "auto" else tuple(_as_list(self.ridge))
+
     @model_validator(mode="after")
     def _mixed_has_a_ridge(self) -> Self:
-        if self.precision == "mixed" and 0 in _as_list(self.ridge):
+        if self.precision == "mixed" and 0 in (self.listed_ridges or ()):
             raise ValueError("ridge 0 needs precision: double, because it would fit float32's rounding errors")
         return self
 

@@ -38,7 +38,7 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
     if raw.startswith(b"\x89HDF"):
         raise InputError(f"{path} is an HDF5 file, but a YAML config is expected here.")
-    return parse_yaml(_decode(raw), str(path))
+    return parse_yaml(decode(raw), str(path))
 
 
 def parse_yaml(text: str, origin: str) -> Any:
@@ -62,7 +62,8 @@ def parse_yaml(text: str, origin: str) -> Any:
     return documents[0] if documents else None
 
 
-def _decode(raw: bytes) -> str:
+def decode(raw: bytes) -> str:
+    """Unicode where it is marked or valid, and otherwise what Windows saves in western languages."""
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16", errors="replace")
     try:

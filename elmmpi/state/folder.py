@@ -40,7 +40,6 @@ class Unfinished:
     seconds: float
     scan: BundleName | None = None
     sums: BundleName | None = None
-    run_id: str | None = None
 
 
 @dataclass(frozen=True)

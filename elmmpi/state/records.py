@@ -5,7 +5,7 @@ needs a new version of the format and a migration.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -17,6 +17,7 @@ from elmmpi.data.encoding import Encoding
 from elmmpi.data.moments import Moments
 from elmmpi.data.sample import Sample
 from elmmpi.data.scan import Findings
+from elmmpi.data.signature import Heading, Signature
 from elmmpi.network.drawing import Group
 from elmmpi.network.uncertainty import Calibration
 from elmmpi.parallel.spans import Span, Spans
@@ -101,6 +102,12 @@ class Run:
     ridge_setting: Any
     """The config's value that it came from."""
     tuning: Tuning | None = None
+    heading: Heading = field(default_factory=Heading)
+
+    @property
+    def signature(self) -> Signature:
+        encoding = self.encoding
+        return Signature.of("the trained network", encoding.inputs, encoding.classes, encoding.outputs, self.heading)
 
     @property
     def neurons(self) -> int:

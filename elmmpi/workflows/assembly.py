@@ -61,7 +61,7 @@ def job_table(session: Session, job: Job, stock: Stock, sources: Sequence[Source
         for digest, shard in stored_shards(source.snapshot).items()
     }
     if unlisted := [file for file in needed if file.digest not in kept and file.digest not in stock.found]:
-        look_where_last_seen(session, stock, unlisted, run.home)
+        look_where_last_seen(session, stock, unlisted, run)
     at_hand: dict[int, Shard] = {**stock.found, **kept}
     if missing := [file.path for file in needed if file.digest not in at_hand]:
         raise InputError(

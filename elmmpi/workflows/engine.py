@@ -1,9 +1,10 @@
 """The flow that train, grow, merge and update share, once each has said what it wants. Collective."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from elmmpi.data.shards import FileShard
 from elmmpi.data.table import Table
 from elmmpi.network.model import Head
 from elmmpi.network.model_file import read_head, verify_hidden
@@ -83,9 +84,10 @@ def leave_as_it_is(session: Session) -> Result:
     return Result(str(session.model_path), head, changed=False)
 
 
-def fitting_layout(session: Session, problem: Problem) -> Layout:
+def fitting_layout(session: Session, problem: Problem, shards: Iterable[FileShard]) -> Layout:
     """The layout for these ranks, or a refusal if it would not fit their memory or the disk."""
     config, resources = session.config, session.resources
+    problem = replace(problem, band_bytes=max((shard.band_bytes for shard in shards), default=0))
     layout = choose_layout(problem, session.team.size, config.layout, resources.memory, resources.hosts)
     require_memory(layout, config, resources.memory, resources.memory_source)
     session.team.on_root(lambda: require_disk(layout, config, bool(session.resumed and not session.resumed.job.passes)))
@@ -101,8 +103,9 @@ class _Flow:
         self._session, self._sources, self._stock = session, sources, stock
         encoding = run.encoding
         problem = problem_for(session.config, run.rows, run.neurons, encoding.inputs, encoding.outputs, run.form)
-        self._layout, self._factored = fitting_layout(session, problem), factored_size(run, sources)
-        self._exams = open_exams(session, encoding.inputs, encoding.y_form) if exams is None else exams
+        self._layout = fitting_layout(session, problem, stock.found.values())
+        self._factored = factored_size(run, sources)
+        self._exams = open_exams(session, run.signature) if exams is None else exams
 
     def finish(self, job: Job, carried: Sequence[Carried], holders: Sequence[Source]) -> Result:
         """`holders` have the neurons and maybe the rows: the sources, behind the checkpoint if there is one."""

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from elmmpi.data.hdf5 import open_file
 from elmmpi.data.paths import matches, same_file
+from elmmpi.hdf5.opening import open_file
 from elmmpi.network.model_file import is_model
 from elmmpi.parallel.layout import Layout, choose_layout
 from elmmpi.settings.errors import InputError

@@ -6,7 +6,8 @@ from typing import Any
 
 import h5py
 
-from elmmpi.data.hdf5 import datasets, open_file
+from elmmpi.hdf5.opening import datasets, open_file
+from elmmpi.hdf5.tables import open_table, tables
 from elmmpi.network.metrics import headline
 from elmmpi.network.model import Head
 from elmmpi.network.model_file import is_model, read_head, read_shape, verify_hidden
@@ -16,13 +17,20 @@ from elmmpi.workflows.console import amount, counted, duration
 Lines = list[tuple[str, str]]
 
 
-def describe(path: Path) -> Lines:
+def describe(path: Path) -> str:
     if path.is_dir():
-        return _describe_state(path)
+        return render(_describe_state(path))
     with open_file(path) as file:
         if not is_model(file):
-            return [("Data", f"{path}, {amount(path.stat().st_size, 'B')}"), *_describe_datasets(file)]
-    return _describe_model(path)
+            from elmmpi.workflows.starter import starter_config
+
+            # As comments, so that all of it can be saved as the config.
+            listed = [f"{path}, {amount(path.stat().st_size, 'B')}", *_describe_datasets(file), ""]
+            comments = (f"# {part}".rstrip() for line in listed for part in line.splitlines() or [""])
+            return "\n".join([*comments, "# A config to start from:", starter_config(path, file)])
+    head = read_head(path)
+    verify_hidden(path)
+    return render(describe_origin(path, head) + describe_results(head))
 
 
 def describe_results(head: Head) -> Lines:
@@ -59,9 +67,8 @@ def _describe_tuning(head: Head, tuning: dict[str, Any]) -> Lines:
     return [*lines, ("Size", f"neurons → {measure} on {rows}: {points}{staleness('size_curve')}")]
 
 
-def _describe_model(path: Path) -> Lines:
-    head = read_head(path)
-    verify_hidden(path)
+def describe_origin(path: Path, head: Head) -> Lines:
+    """What a model is, and how it was made."""
     groups = listing(f"{size:,} {activation}" for activation, size in read_shape(path))
     raised = f", raised from {head.ridge_requested:g}" * (head.ridge != head.ridge_requested)
     lines = [
@@ -70,17 +77,17 @@ def _describe_model(path: Path) -> Lines:
     ]
     if head.classes is not None:
         lines.append(("Classes", listing(head.classes.tolist(), most=20)))
+    lines += [("Inputs", listing(head.input_names))] if head.input_names else []
+    lines += [("Target", listing(head.output_names))] if head.output_names else []
     if training := head.record.get("training"):
         commands = listing(request["command"] for request in training["requests"])
+        files = listing((file["path"] for file in training["files"]), 3)
         lines += [
-            (
-                "Data",
-                f"{counted(training['rows'], 'row')} from {listing((file['path'] for file in training['files']), 3)}",
-            ),
+            ("Data", f"{counted(training['rows'], 'row')} from {files}"),
             ("Made", f"{training['finished']} by {commands}, on {counted(training['layout']['ranks'], 'rank')}"),
             *(("Warning", warning) for warning in training["warnings"]),
         ]
-    return lines + describe_results(head)
+    return lines
 
 
 def _describe_state(path: Path) -> Lines:
@@ -120,13 +127,23 @@ def _describe_state(path: Path) -> Lines:
     return lines
 
 
-def _describe_datasets(file: h5py.File) -> Lines:
-    found = datasets(file)
+def _describe_datasets(file: h5py.File) -> list[str]:
+    """A table stands for the datasets inside it."""
+    found = {name: _describe_table(file, name) for name in tables(file)}
+    inside = tuple(f"{name}/" for name in found)
+    for name, dataset in datasets(file).items():
+        if name not in found and not name.startswith(inside):
+            kind = "text" if h5py.check_string_dtype(dataset.dtype) else str(dataset.dtype)
+            extras = [f"chunks {dataset.chunks}" if dataset.chunks else None, dataset.compression]
+            extras += ["virtual" if dataset.is_virtual else None, "packed" if "scale_factor" in dataset.attrs else None]
+            found[name] = ", ".join([str(dataset.shape), kind, *filter(None, extras)])
     width = max(map(len, found), default=0)
-    lines = []
-    for name, dataset in found.items():
-        kind = "text" if h5py.check_string_dtype(dataset.dtype) else str(dataset.dtype)
-        extras = [f"chunks {dataset.chunks}"] * bool(dataset.chunks) + ["virtual"] * dataset.is_virtual
-        extras += [dataset.compression] * bool(dataset.compression)
-        lines.append(("", f"{name:{width}}  {', '.join([str(dataset.shape), kind, *extras])}"))
-    return lines
+    return [f"  {name:{width}}  {text}" for name, text in found.items()]
+
+
+def _describe_table(file: h5py.File, name: str) -> str:
+    try:
+        frame = open_table(file, name)
+    except InputError as error:
+        return f"a table that cannot be read: {error}"
+    return f"a table of {counted(frame.parts[0].stored.rows, 'row')}, with the columns {listing(frame.names or (), 40)}"

@@ -3,15 +3,17 @@
 import math
 import time
 import timeit
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from elmmpi.data.entries import open_entry
 from elmmpi.data.scaling import fixed_scaling, resolve_scale, scale_name
 from elmmpi.data.scan import Findings, Scan
-from elmmpi.data.shards import FileShard, open_entry, require_alike
+from elmmpi.data.shards import FileShard
+from elmmpi.data.signature import Signature
 from elmmpi.data.table import Table
 from elmmpi.network.drawing import extended
 from elmmpi.parallel import costs, spans
@@ -45,7 +47,7 @@ class Plan:
     config: Config
     cluster: Cluster
     layout: Layout
-    files: int
+    shards: list[FileShard]
     scale: str
     sampled_rows: int
     core_flops: float
@@ -64,7 +66,7 @@ class Plan:
         state = f"state {amount(layout.state_bytes, 'B')}" if problem.keeps_state else "no state"
         solve = amount(costs.tree_flops(layout), "FLOP")
         return [
-            ("Data", describe_data(config, problem, self.files, self.scale)),
+            ("Data", describe_data(config, problem, len(self.shards), self.scale, self.shards[0].signature.heading)),
             ("Checked", f"the config, the shapes of all files, and {sampled}"),
             ("Network", describe_network(config, extended([], config.network), config.solver.ridge)),
             ("Layout", describe_layout(layout, self.cluster.threads)),
@@ -85,7 +87,7 @@ class Plan:
         layout, problem = self.layout, self.layout.problem
         return {
             **{key: getattr(problem, key) for key in ("rows", "inputs", "outputs", "neurons", "form")},
-            "files": self.files,
+            "files": len(self.shards),
             "ranks": layout.ranks,
             "threads": self.cluster.threads,
             "blocks": layout.blocks,
@@ -111,11 +113,12 @@ def plan(config: Config, cluster: Cluster) -> Plan:
     fixed_scaling(config.data.scale, inputs)
     require_image_shapes(extended([], config.network), shards[0].row_shape)
     for entry in filter(None, (config.data.validation, config.data.test)):
-        require_alike(_sample(config, entry)[0][0], inputs, shards[0].y_form, "the training data")
+        _sample(config, entry, replace(shards[0].signature, owner="the training data"))
 
     labels = {label for content in found.contents.values() for label, _ in content.labels}
-    outputs = len(labels) or sum(columns.width for columns in shards[0].y)
+    outputs = len(labels) or shards[0].y.width
     problem = problem_for(config, rows, sum(group.neurons for group in config.network), inputs, outputs)
+    problem = replace(problem, band_bytes=max(shard.band_bytes for shard in shards))
     layout = choose_layout(problem, cluster.ranks, config.layout, cluster.memory or math.inf, cluster.hosts)
     if cluster.memory:
         require_memory(layout, config, cluster.memory, "--memory")
@@ -130,15 +133,17 @@ def plan(config: Config, cluster: Cluster) -> Plan:
     core_flops = _probe(layout.tile)
     machine = costs.Machine(core_flops * cluster.threads, cluster.hosts, cluster.link_bits / 8, read_seconds)
     return Plan(
-        config, cluster, layout, len(shards), scale, spans.total(found.rows), core_flops, costs.seconds(layout, machine)
+        config, cluster, layout, shards, scale, spans.total(found.rows), core_flops, costs.seconds(layout, machine)
     )
 
 
-def _sample(config: Config, entry: DataEntry) -> tuple[list[FileShard], Findings, float]:
+def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> tuple[list[FileShard], Findings, float]:
     """Scan a few blocks from all over the table, and time that per row."""
     alone = Team()
-    shards = open_entry(alone, entry, config.task)
+    shards = open_entry(alone, entry, config.task, like)
     require_apart(Path(config.output.model), (file for shard in shards for file in shard.files))
+    if holes := [hole for shard in shards for hole in shard.holes]:
+        Console(speaks=True).warn(f"train will refuse the data as it is now. {holes[0]}")
     table = Table(shards, config.data.missing == "skip")
     starts = np.linspace(0, max(table.rows - table.block_rows, 0), _SAMPLED_BLOCKS).astype(int).tolist()
     sampled = spans.joined((start, min(start + table.block_rows, table.rows)) for start in starts)

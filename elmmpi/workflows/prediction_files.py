@@ -10,15 +10,18 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from elmmpi.data.hdf5 import open_file
+from elmmpi.hdf5.datasets import dropped_path
+from elmmpi.hdf5.opening import open_file
 from elmmpi.network.model import Head
 from elmmpi.settings.errors import InputError
 from elmmpi.state.atomic import replacing
 from elmmpi.state.hdf5_output import writing_hdf5
 
-Writer = Callable[[np.ndarray], None]
-"""Takes the (k, c) scores of the next rows, which are NaN for a row that was skipped."""
+Kept = dict[str, np.ndarray]
+Writer = Callable[[np.ndarray, Kept], None]
+"""Takes the next rows' (k, c) scores, which are NaN for a row that was skipped, and their (k,) kept columns."""
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_OUR_HEADER = re.compile(rb'^prediction|[,\t]"?prediction(_[^,\t]*)?(\r\n|[,\t]"?(prediction|score|lower)[_,\t])')
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 
 
@@ -42,7 +45,7 @@ def require_replaceable(path: Path) -> None:
         return
     if path.suffix.lower() in _DELIMITERS:
         with path.open("rb") as text:
-            is_ours = text.read(64).startswith(b"prediction")
+            is_ours = bool(_OUR_HEADER.search(text.readline(2**20)))
     else:
         with open_file(path) as file:
             is_ours = not len(file) or {"prediction", "scores"} <= file.keys()
@@ -78,7 +81,7 @@ def _hdf5_writer(file: h5py.File, check: Callable[[], None], model: Head, rows: 
         file.create_dataset("classes", data=model.classes.astype(object if is_text else dtype), dtype=dtype)
     done = 0
 
-    def write(scores: np.ndarray) -> None:
+    def write(scores: np.ndarray, kept: Kept) -> None:
         nonlocal done
         here, decided, skipped = slice(done, done := done + len(scores)), model.decide(scores), np.isnan(scores[:, 0])
         if skipped.any():
@@ -87,6 +90,10 @@ def _hdf5_writer(file: h5py.File, check: Callable[[], None], model: Head, rows: 
         predictions[here], all_scores[here] = decided.astype(object) if is_text else decided, scores
         for name, values in extras.columns(model, scores).items():
             file.require_dataset(name, (rows, *values.shape[1:]), float)[here] = values
+        for name, values in kept.items():
+            values = np.asarray(values).astype(h5py.string_dtype() if values.dtype.kind == "U" else values.dtype)
+            path = dropped_path(name).replace("dropped", "kept", 1)
+            (file[path] if path in file else file.create_dataset(path, (rows,), values.dtype))[here] = values
         check()
 
     return write
@@ -99,7 +106,7 @@ def _no_prediction(dtype: np.dtype) -> object:
 
 
 def _csv_writer(write_rows: Callable[[list[list[object]]], None], model: Head, extras: Extras) -> Writer:
-    classes = range(model.outputs) if model.classes is None else model.classes.tolist()
+    classes = model.output_names or range(model.outputs) if model.classes is None else model.classes.tolist()
     labels = [int(label) if isinstance(label, float) else label for label in classes]
     inert = np.array([_inert(label) for label in labels], object)
 
@@ -108,14 +115,17 @@ def _csv_writer(write_rows: Callable[[list[list[object]]], None], model: Head, e
         found |= {} if model.task == "regression" else {"score": scores}
         return found | {name.replace("ies", "y"): values for name, values in extras.columns(model, scores).items()}
 
-    def write(scores: np.ndarray) -> None:
-        cells = np.column_stack([values.astype(object) for values in columns(scores).values()])
-        cells[np.isnan(scores[:, 0])] = ""
-        write_rows(cells.tolist())
-
     example = columns(np.zeros((1, model.outputs)))
     endings = {name: [f"_{label}" for label in labels] if values.ndim > 1 else [""] for name, values in example.items()}
-    write_rows([[name + ending for name in endings for ending in endings[name]]])
+    headers = [[name + ending for name in endings for ending in endings[name]]]
+
+    def write(scores: np.ndarray, kept: Kept) -> None:
+        cells = np.column_stack([values.astype(object) for values in columns(scores).values()])
+        cells[np.isnan(scores[:, 0])] = ""
+        passed_on = [np.array(list(map(_inert, values.tolist())), object) for values in kept.values()]
+        header = [[*map(_inert, kept), *headers.pop()]] if headers else []
+        write_rows(header + np.column_stack([*passed_on, cells]).tolist())
+
     return write
 
 

@@ -60,7 +60,7 @@ def publish(
     metrics = {"train": {"rows": kept} | squared_error_metrics(fit.errors, fit.spread, fit.weight)}
     if fit.rounding_error is not None:
         metrics["train"]["rounding_error"] = fit.rounding_error
-    record = {
+    record: dict[str, Any] = {
         "config": session.config.model_dump(mode="json"),
         "versions": _versions(),
         "training": _training(session, layout, run, requests, seconds),
@@ -81,6 +81,7 @@ def publish(
         encoding.classes,
         calibration,
         record,
+        run.heading,
     )
     with console.phase("write"):
         _write_model(session, head, run, sums.hidden)
@@ -89,10 +90,12 @@ def publish(
     try:
         for name, exam in exams.items():
             with console.phase("score"):
-                metrics[name] = score(session, sums, fit, exam)
+                metrics[name], sample = score(session, sums, fit, exam)
+            if sample:
+                record.setdefault("residuals", {})[name] = sample
         record["timings"] = _timings(session)
         if exams:
-            team.on_root(lambda: _amend_model(session, {"metrics": metrics, "timings": record["timings"]}))
+            team.on_root(lambda: _amend_model(session, record))
     except Stopped:
         raise
     except ElmError as error:

@@ -54,7 +54,7 @@ def revise(session: Session, base: Source, wanted: Run, stock: Stock, retune: bo
     stays_primal = config.solver.form == "auto" and old.form == "primal" and wanted.neurons <= old.neurons
     form = "primal" if stays_primal else form_for(config, wanted.rows, wanted.neurons, wanted.encoding.inputs)
     wanted = replace(wanted, settings=config.frozen(), form=form, intercept=config.solver.intercept)
-    is_open, setting = not isinstance(config.solver.ridge, float), config.deciding()["solver.ridge"]
+    is_open, setting = config.solver.ridge_is_open, config.deciding()["solver.ridge"]
     if retune or not is_open:
         wanted = replace(wanted, ridge=old.ridge if is_open else setting, ridge_setting=setting)
 
@@ -62,10 +62,8 @@ def revise(session: Session, base: Source, wanted: Run, stock: Stock, retune: bo
     if base.finished == session.manifest.finished and same and not _wants_tuning(session, old, wanted, retune):
         return leave_as_it_is(session)
 
-    files, tuning = (
-        tuple(map(stock.refreshed, wanted.files)),
-        old.tuning and (old.tuning if same else old.tuning.outdated()),
-    )
+    files = tuple(map(stock.refreshed, wanted.files))
+    tuning = old.tuning.outdated() if old.tuning and not same else old.tuning
     wanted = replace(wanted, id=new_id(session), files=files, home=str(session.model_path.parent), tuning=tuning)
     at_hand = rows_of(files, {*stock.found, *(old.digests if old.form == "dual" else ())})
     search = plan_search(session, wanted, retune and is_open, retune or config.solver.calibrate is True, at_hand)
@@ -79,7 +77,9 @@ def _wants_tuning(session: Session, old: Run, wanted: Run, retune: bool) -> bool
         return False
     if tuning is None or tuning.validation != validation_stamp(session):
         return True
-    return bool(tuning.stale) or wanted.ridge_setting != old.ridge_setting if retune else "calibration" in tuning.stale
+    if retune:
+        return bool(tuning.stale) or wanted.ridge_setting != old.ridge_setting
+    return "calibration" in tuning.stale
 
 
 def _essence(run: Run) -> tuple[object, ...]:

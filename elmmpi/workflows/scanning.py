@@ -12,7 +12,7 @@ from elmmpi.data.labels import MOST_CLASSES, class_array, class_weights
 from elmmpi.data.paths import stamp
 from elmmpi.data.scaling import choose_scaling, ignored_columns, resolve_scale, scale_name
 from elmmpi.data.scan import Findings, Scan
-from elmmpi.data.shards import FileShard
+from elmmpi.data.shards import FileShard, require_complete
 from elmmpi.data.table import Table
 from elmmpi.network.drawing import Group, kind_of
 from elmmpi.network.inits import image_shape
@@ -42,6 +42,7 @@ def scan_files(session: Session, shards: Sequence[FileShard], main: bool = False
     shards, before = _take_up(session, list(shards)) if main else (list(shards), None)
     if not shards:
         return Scanned([], [], Findings())
+    require_complete(shards)
     team, table = session.team, table_of(session, shards)
     scan = Scan(team, table, before)
 
@@ -147,6 +148,7 @@ def first_run(session: Session, scanned: Scanned, groups: tuple[Group, ...]) -> 
         intercept=config.solver.intercept,
         ridge=ridge if isinstance(ridge, float) else 1.0,
         ridge_setting=config.deciding()["solver.ridge"],
+        heading=scanned.shards[0].signature.heading,
     )
 
 

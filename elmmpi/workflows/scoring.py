@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from elmmpi.data.encoding import Chunk, Encoding
+from elmmpi.data.entries import open_entry
 from elmmpi.data.feed import Feed
-from elmmpi.data.shards import FileShard, open_entry, require_alike
+from elmmpi.data.shards import FileShard
+from elmmpi.data.signature import Signature
 from elmmpi.data.table import Table
 from elmmpi.network.metrics import Metrics, Tally
 from elmmpi.parallel.spans import Spans
@@ -15,6 +18,8 @@ from elmmpi.solver.sums import Fit, Sums
 from elmmpi.workflows.guards import require_apart
 from elmmpi.workflows.scanning import require_rows, scan_files, table_of
 from elmmpi.workflows.session import Session
+
+_SAMPLED_ROWS, _SAMPLED_TARGETS = 500, 4
 
 
 @dataclass(frozen=True)
@@ -25,22 +30,31 @@ class Exam:
     skipped: int
 
 
-def open_exams(session: Session, inputs: int, y_form: str) -> dict[str, Exam]:
+def open_exams(session: Session, training: Signature) -> dict[str, Exam]:
     """Read the validation and test data once now, so that a fault in them shows before the expensive work."""
     config = session.config
     entries = {"validation": config.data.validation, "test": config.data.test}
-    shards = {name: open_entry(session.team, entry, config.task) for name, entry in entries.items() if entry}
-    return {name: _checked(session, shards[name], inputs, y_form) for name in shards}
+    like = replace(training, owner="the training data")
+    shards = {name: open_entry(session.team, entry, config.task, like) for name, entry in entries.items() if entry}
+    return {name: _checked(session, shards[name]) for name in shards}
 
 
-def score(session: Session, sums: Sums, fit: Fit, exam: Exam) -> Metrics:
+def score(session: Session, sums: Sums, fit: Fit, exam: Exam) -> tuple[Metrics, dict[str, Any] | None]:
+    """The metrics and, for regression, some rows' targets and predictions for the report to plot."""
     encoding, table = replace(sums.encoding, class_weights=()), exam.table
     tally, shards = Tally.empty(encoding), session.team.size // sums.hidden.team.size
+    pairs, step = [], -(-table.rows // _SAMPLED_ROWS)
     with session.console.meter("Score", table.rows, "rows") as report:
         for chunk, scores in scored_chunks(session, sums, encoding, fit.weights, fit.bias, table, [(0, table.rows)]):
+            if session.config.task == "regression":
+                rows = np.flatnonzero(chunk.weight > 0)[-tally.rows % step :: step]
+                pairs.append(np.stack([chunk.y[rows, :_SAMPLED_TARGETS], scores[rows, :_SAMPLED_TARGETS]]))
             tally += Tally.of(encoding, scores, chunk.y, chunk.weight)
             report(min(tally.rows * shards, table.rows))
-    return session.team.reduce(tally, Tally.__add__).metrics() | {"skipped_rows": exam.skipped}
+    metrics = session.team.reduce(tally, Tally.__add__).metrics() | {"skipped_rows": exam.skipped}
+    if not (pairs := session.team.collect(pairs)):
+        return metrics, None
+    return metrics, dict(zip(("targets", "predictions"), np.hstack(pairs).tolist(), strict=True))
 
 
 def scored_chunks(
@@ -54,8 +68,7 @@ def scored_chunks(
             yield chunk, scores + bias
 
 
-def _checked(session: Session, shards: list[FileShard], inputs: int, y_form: str) -> Exam:
-    require_alike(shards[0], inputs, y_form, "the training data")
+def _checked(session: Session, shards: list[FileShard]) -> Exam:
     session.team.on_root(lambda: require_apart(session.model_path, (file for shard in shards for file in shard.files)))
     files = scan_files(session, shards).files
     require_rows(session, files)

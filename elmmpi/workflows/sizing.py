@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from elmmpi.data.signature import Heading
 from elmmpi.network.drawing import Group
 from elmmpi.parallel import spans
 from elmmpi.parallel.layout import Layout, Problem, cheaper_form
@@ -25,35 +26,33 @@ def problem_for(
     form = form or form_for(config, rows, neurons, inputs)
     product_bytes = 4 if config.solver.precision == "mixed" else 8
     problem = Problem(rows, neurons, inputs, outputs, form, config.output.state_folder is not None, product_bytes)
-    ridge = config.solver.ridge
-    trials = _USUAL_TRIALS if ridge == "auto" else len(ridge) if isinstance(ridge, tuple) else 1
+    trials = len(config.solver.listed_ridges or ()) or _USUAL_TRIALS
     return replace(problem, trials=trials if holds_out(config, problem.size) else 0)
 
 
 def holds_out(config: Config, size: int) -> bool:
     """Whether a first run judges trial networks. With a given ridge that is only for the calibration and the curve."""
-    calibrate = config.solver.calibrate
-    return not isinstance(config.solver.ridge, float) or (
-        size <= _CHEAP_TO_FACTOR if calibrate == "auto" else calibrate
-    )
+    solver = config.solver
+    calibrates = size <= _CHEAP_TO_FACTOR if solver.calibrate == "auto" else solver.calibrate
+    return solver.ridge_is_open or calibrates
 
 
-def describe_data(config: Config, problem: Problem, files: int, scale: str) -> str:
+def describe_data(config: Config, problem: Problem, files: int, scale: str, heading: Heading) -> str:
     outputs = counted(
         problem.outputs, {"classification": "class", "regression": "target", "multilabel": "label"}[config.task]
     )
     scale += " (chosen by auto)" * (config.data.scale == "auto")
     shape = f"{counted(problem.rows, 'row')} × {counted(problem.inputs, 'input')}"
+    shape += ", stored transposed," if heading.transposed else ""
     return f"{shape} in {counted(files, 'file')}; {outputs}; scale {scale}"
 
 
 def describe_network(config: Config, groups: Sequence[Group], ridge: object) -> str:
     solver = config.solver
     extras = "; no intercept" * (not solver.intercept) + "; mixed precision" * (solver.precision == "mixed")
-    shown = (
-        f"{ridge:g}" if isinstance(ridge, float) else f"from {listing(ridge)}" if isinstance(ridge, tuple) else ridge
-    )
-    return f"{listing(groups, 4)}; ridge {shown}{extras}"
+    if isinstance(ridge, tuple):
+        ridge = f"from {listing(ridge)}"
+    return f"{listing(groups, 4)}; ridge {ridge:{'g' if isinstance(ridge, float) else ''}}{extras}"
 
 
 def describe_layout(layout: Layout, threads: int) -> str:
@@ -76,12 +75,10 @@ def describe_job(config: Config, layout: Layout, threads: int, job: Job, factore
         work += f", keeping the sums of {counted(kept, owned)}"
     flops = sum(spans.total(one.spans) * problem.flops_per_item(b - a for a, b in one.known) for one in job.passes)
     flops += problem.solve_flops - factored**3 / 3 * (factored < problem.size)
+    ridge = config.solver.ridge if search and not search.is_single else run.ridge
     return [
-        ("Data", describe_data(config, problem, len(run.files), run.scale)),
-        (
-            "Network",
-            describe_network(config, run.groups, config.solver.ridge if search and not search.is_single else run.ridge),
-        ),
+        ("Data", describe_data(config, problem, len(run.files), run.scale, run.heading)),
+        ("Network", describe_network(config, run.groups, ridge)),
         ("Layout", describe_layout(layout, threads)),
         ("Work", f"{work}; {amount(flops, 'FLOP')}; about {amount(layout.memory, 'B')} of memory a rank"),
     ]

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from elmmpi.data import paths
+from elmmpi.data.entries import list_files, open_entry, open_shards
 from elmmpi.data.scan import Findings
-from elmmpi.data.shards import FileShard, list_files, open_entry, open_shards, require_alike
+from elmmpi.data.shards import FileShard
+from elmmpi.data.signature import Signature
 from elmmpi.settings.errors import InputError, listing
 from elmmpi.state.records import FileRecord, Run
 from elmmpi.workflows.guards import require_apart
@@ -40,7 +42,9 @@ def training_shards(session: Session) -> list[FileShard]:
     return _usable(session, open_entry(session.team, session.config.data.train, session.config.task))
 
 
-def listed_shards(session: Session, known: Sequence[FileRecord], home: str) -> list[FileShard]:
+def listed_shards(
+    session: Session, known: Sequence[FileRecord], home: str, like: Signature | None = None
+) -> list[FileShard]:
     """For a later run: a listed file may be gone, if it is one of the `known`."""
     entry = session.config.data.train
     places = [
@@ -58,11 +62,12 @@ def listed_shards(session: Session, known: Sequence[FileRecord], home: str) -> l
     def pairs() -> list[tuple[str, str]]:
         return list_files(entry.model_copy(update={"file": present(entry.file), "y_file": present(entry.y_file or ())}))
 
-    return open_pairs(session, session.team.on_root(pairs))
+    return open_pairs(session, session.team.on_root(pairs), like)
 
 
-def open_pairs(session: Session, pairs: Sequence[tuple[str, str]]) -> list[FileShard]:
-    return _usable(session, open_shards(session.team, pairs, session.config.data.train, session.config.task))
+def open_pairs(session: Session, pairs: Sequence[tuple[str, str]], like: Signature | None) -> list[FileShard]:
+    config = session.config
+    return _usable(session, open_shards(session.team, pairs, config.data.train, config.task, like))
 
 
 def aliases(session: Session, home: str, path: str) -> list[str]:
@@ -109,14 +114,13 @@ def take_stock(
 def take_stock_of(session: Session, run: Run, also: Sequence[FileRecord] = (), scan_all: bool = False) -> Stock:
     """Match the config's files with a run's, and with `also`."""
     known = [*run.files, *also]
-    shards = listed_shards(session, [*known, *run.forgotten], run.home)
-    for shard in shards[:1]:
-        require_alike(shard, run.encoding.inputs, run.encoding.y_form, "the trained network")
+    shards = listed_shards(session, [*known, *run.forgotten], run.home, run.signature)
     return take_stock(session, known, run.home, shards, scan_all, main=True)
 
 
-def look_where_last_seen(session: Session, stock: Stock, files: Sequence[FileRecord], home: str) -> None:
+def look_where_last_seen(session: Session, stock: Stock, files: Sequence[FileRecord], run: Run) -> None:
     """Add to the stock those of these files that the config no longer lists, but that are still there."""
+    home = run.home
 
     def still_there() -> list[tuple[str, str]]:
         places = (
@@ -125,7 +129,8 @@ def look_where_last_seen(session: Session, stock: Stock, files: Sequence[FileRec
         pairs = (next((pair for pair in options if all(map(os.path.exists, pair))), None) for options in places)
         return [pair for pair in pairs if pair]
 
-    stock.found |= take_stock(session, files, home, open_pairs(session, session.team.on_root(still_there))).found
+    shards = open_pairs(session, session.team.on_root(still_there), run.signature)
+    stock.found |= take_stock(session, files, home, shards).found
 
 
 def _usable(session: Session, shards: list[FileShard]) -> list[FileShard]:

@@ -122,7 +122,7 @@ class Streamer:
                 matrices = {name: parts if first_shard else () for name, parts in self._matrices().items()}
                 record = to_plain(self.job) if sums.team.is_root else None
                 name = write_bundle(sums.team, session.state.path, "sums", matrices, record)
-                session.checkpoint(sums=name, run_id=self.job.run.id)
+                session.checkpoint(sums=name)
 
     def _matrices(self) -> dict[str, Iterator[Rectangle]]:
         return {"gram": self.sums.gram.placed(), "hidden": self._hidden(), "rows": self._rows()}
@@ -144,9 +144,9 @@ class Streamer:
         session, files = self._session, [*self.job.run.files, *self.job.leaving]
         shards = {index: shard for index, shard in enumerate(self.table.shards) if isinstance(shard, FileShard)}
         stamps = session.team.on_root(lambda: {index: stamp(shard.files) for index, shard in shards.items()})
-        touched = {}
+        touched, like = {}, self.job.run.signature
         for index, shard in ((index, shard) for index, shard in shards.items() if stamps[index] != shard.stamp):
-            again = [] if stamps[index] == "missing" else open_pairs(session, [(shard.path, shard.y_path)])
+            again = [] if stamps[index] == "missing" else open_pairs(session, [(shard.path, shard.y_path)], like)
             if [file.digest for file in scan_files(session, again).files] != [files[index].digest]:
                 raise InputError(
                     f"{listing(shard.files, 3)} {'changed' if again else 'vanished'} during the run. Put it back and "

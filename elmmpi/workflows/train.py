@@ -27,17 +27,14 @@ def train(team: Team, config: Config, restart: bool = False) -> Result:
 
         # All that can be refused without reading the training rows comes first.
         shards, groups = training_shards(session), extended([], config.network)
-        rows, neurons, inputs = (
-            sum(shard.rows for shard in shards),
-            sum(group.size for group in groups),
-            shards[0].width,
-        )
+        rows, inputs = sum(shard.rows for shard in shards), shards[0].width
+        neurons = sum(group.size for group in groups)
         fixed_scaling(config.data.scale, inputs)
         require_image_shapes(groups, shards[0].row_shape)
-        fitting_layout(session, problem_for(config, rows, neurons, inputs, outputs=1))
+        fitting_layout(session, problem_for(config, rows, neurons, inputs, outputs=1), shards)
         if restart:
             session.record_restart()
-        exams = open_exams(session, inputs, shards[0].y_form)
+        exams = open_exams(session, shards[0].signature)
 
         scanned = scan_files(session, shards, main=True)
         run = first_run(session, scanned, groups)

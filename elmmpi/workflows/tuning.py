@@ -38,18 +38,10 @@ def plan_search(session: Session, run: Run, choose: bool, hold_out: bool, at_han
     `hold_out`, and only those `at_hand`.
     """
     config, encoding = session.config, run.encoding
-    setting = config.solver.ridge
-    ridges = (
-        (None if setting == "auto" else setting if isinstance(setting, tuple) else (setting,))
-        if choose
-        else (run.ridge,)
-    )
+    ridges = config.solver.listed_ridges if choose else (run.ridge,)
     if config.data.validation:
-        return (
-            Search("validation", [], ridges, validation_stamp(session))
-            if choose or config.solver.calibrate is not False
-            else None
-        )
+        is_wanted = choose or config.solver.calibrate is not False
+        return Search("validation", [], ridges, validation_stamp(session)) if is_wanted else None
     if not hold_out:
         return None
     if not at_hand:
@@ -73,9 +65,7 @@ def plan_search(session: Session, run: Run, choose: bool, hold_out: bool, at_han
 def first_search(session: Session, run: Run) -> Search | None:
     config = session.config
     size = run.neurons if run.form == "primal" else run.rows
-    return plan_search(
-        session, run, not isinstance(config.solver.ridge, float), holds_out(config, size), [(0, run.rows)]
-    )
+    return plan_search(session, run, config.solver.ridge_is_open, holds_out(config, size), [(0, run.rows)])
 
 
 def with_search(job: Job, search: Search | None) -> Job:
@@ -108,9 +98,8 @@ def tune(session: Session, run: Run, search: Search, judge: Examiner | CrossVali
             curve.append({"ridge": ridge} | trial.point())
             best = min(best, (found, ridge, trial), key=lambda entry: entry[0])
         if not search.is_single:
-            console.note(
-                f"Tune     ridge {ridge:<9.3g} {describe_point(curve[-1]) if found < math.inf else 'gives no solution'}"
-            )
+            outcome = describe_point(curve[-1]) if found < math.inf else "gives no solution"
+            console.note(f"Tune     ridge {ridge:<9.3g} {outcome}")
         return found
 
     if search.ridges is None:
@@ -130,12 +119,8 @@ def tune(session: Session, run: Run, search: Search, judge: Examiner | CrossVali
     if not inside:
         meaning = _at_the_edge(session, search, ridge > judge.spread)
         console.warn(f"The best ridge, {ridge:g}, is at the edge of those tried. {meaning}.")
-    return assessed(
-        replace(run, ridge=ridge),
-        search,
-        judge.with_sizes(ridge, trial),
-        sorted(curve, key=lambda point: point["ridge"]),
-    )
+    curve.sort(key=lambda point: point["ridge"])
+    return assessed(replace(run, ridge=ridge), search, judge.with_sizes(ridge, trial), curve)
 
 
 def _at_the_edge(session: Session, search: Search, is_large: bool) -> str:
@@ -152,9 +137,8 @@ def assessed(run: Run, search: Search, trial: Trial, ridge_curve: list[dict[str,
     """The run with the calibration and the size curve of a trial at its ridge."""
     if not len(trial.y):
         return run
-    earlier = (
-        run.tuning.ridge_curve if run.tuning and search.is_single and not isinstance(run.ridge_setting, float) else []
-    )
+    keeps_its_choice = search.is_single and not isinstance(run.ridge_setting, float)
+    earlier = run.tuning.ridge_curve if run.tuning and keeps_its_choice else []
     tuning = Tuning(
         search.source,
         len(trial.y),

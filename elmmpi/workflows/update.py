@@ -66,9 +66,7 @@ def update(
             old, files=files, forgotten=forgotten, encoding=encoding, groups=groups, declared=tuple(declared.elements())
         )
         # To apply the config's ridge is to choose one, if the config has only now left it open in this way.
-        newly_open = (
-            not isinstance(config.solver.ridge, float) and config.deciding()["solver.ridge"] != old.ridge_setting
-        )
+        newly_open = config.solver.ridge_is_open and config.deciding()["solver.ridge"] != old.ridge_setting
         return revise(session, base, wanted, stock, retune or newly_open)
 
 
@@ -100,7 +98,8 @@ def _to_forget(session: Session, run: Run, named: Sequence[str]) -> tuple[dict[i
             return path
         return next(filter(os.path.exists, aliases(session, run.home, file.y_path)), file.y_path)
 
-    stock = take_stock(session, known, run.home, open_pairs(session, [(path, y_path(path)) for path in there]))
+    shards = open_pairs(session, [(path, y_path(path)) for path in there], run.signature)
+    stock = take_stock(session, known, run.home, shards)
     if stock.strangers:
         raise InputError(
             f"Cannot forget {listing(stock.strangers)}: its rows are not in this run, which has "

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import elmmpi
-from elmmpi.data.columns import Columns
+from elmmpi.hdf5.stored import Stored
 from tests.support import classes, finish, python, start
 
 
@@ -38,13 +38,13 @@ def test_plugin_compression_is_read(work):
 
 
 def test_each_row_is_read_once_in_the_scan_and_once_in_the_stream(work, monkeypatch):
-    reader, reads = Columns.reader, Counter()
+    reader, reads = Stored._source, Counter()
 
     def counting(columns, file):
         read = reader(columns, file)
         return lambda a, b: (reads.update((columns.name, row) for row in range(a, b)), read(a, b))[1]
 
-    monkeypatch.setattr(Columns, "reader", counting)
+    monkeypatch.setattr(Stored, "_source", counting)
     work.config(layout__chunk_rows=16).train()
     assert len(reads) == 2 * 211 and set(reads.values()) == {2}
 

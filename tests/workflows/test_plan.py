@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import elmmpi
-from elmmpi.data.columns import Columns
+from elmmpi.hdf5.stored import Stored
 from elmmpi.workflows import guards
 from elmmpi.workflows.job_script import general_script
 from tests.support import ROOT, classes
@@ -21,13 +21,13 @@ def test_a_plan_for_thousands_of_ranks_reads_a_sample_and_writes_nothing(work, m
     with h5py.File(work.folder / "a.h5", "w") as file:
         file.create_dataset("X", (10**9, 100), "f4", chunks=(1000, 100), fillvalue=1)
         file.create_dataset("y", (10**9,), "f4", chunks=(1000,), fillvalue=1)
-    reader, reads = Columns.reader, Counter()
+    reader, reads = Stored._source, Counter()
 
     def counting(columns, file):
         read = reader(columns, file)
         return lambda start, stop: (reads.update({columns.name: stop - start}), read(start, stop))[1]
 
-    monkeypatch.setattr(Columns, "reader", counting)
+    monkeypatch.setattr(Stored, "_source", counting)
     before = work.config(neurons=10**6, task="regression").contents()
     found = figures(work, "--ranks", 4096, "--hosts", 64)
     assert 4e12 / 4096 < found["memory_per_rank_bytes"] < 2 * 4e12 / 4096 * found["row_shards"]

@@ -41,6 +41,12 @@ def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
     return found
 
 
+def attribute(item: h5py.HLObject, name: str) -> str:
+    """An attribute that is text, or ''."""
+    value = item.attrs.get(name)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value if isinstance(value, str) else ""
+
+
 def load_filters(dataset: h5py.Dataset) -> None:
     """Make sure that the dataset can be decompressed. The plugins are imported only if it needs one."""
     properties = dataset.id.get_create_plist()
@@ -69,8 +75,18 @@ def _opened(path: str | Path, options: dict[str, Any]) -> h5py.File:
     if not os.access(path, os.R_OK):
         raise InputError(f"{path} cannot be read: permission denied.")
     if not h5py.is_hdf5(path):
-        raise InputError(f"{path} is not an HDF5 file, or its start is damaged.")
+        raise InputError(f"{path} is not an HDF5 file, or its start is damaged. {_remedy(path)}")
     raise InputError(f"{path} cannot be opened, and may be damaged or still being written: {_first_line(failure)}")
+
+
+def _remedy(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        start = file.read(8)
+    if start.startswith(b"MATLAB"):
+        return "In MATLAB, save it with -v7.3."
+    if start.startswith(b"CDF"):
+        return "Make it NetCDF-4, as by nccopy -k nc4."
+    return "elmmpi convert takes CSV, Parquet, LIBSVM, .npy and IDX."
 
 
 def _first_line(error: Exception) -> str:

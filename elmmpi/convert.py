@@ -1,0 +1,58 @@
+"""Turn CSV, TSV, Parquet, LIBSVM, .npy or IDX files into one HDF5 file with /X and /y, in bounded memory.
+
+A COLUMN is a name, or a position from 0; -1 is the last. Text columns become one-hot.
+
+Example:
+    python -m elmmpi.convert train.csv --y species --drop id --test-fraction 0.2 --out train.h5
+    python -m elmmpi.convert more.csv.gz --like train.h5 --out more.h5
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from elmmpi.cli.arguments import Parser, whole
+from elmmpi.cli.running import run_alone
+from elmmpi.cli.table_arguments import add_table_options, conversion_from
+from elmmpi.settings.errors import needing_extra
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser("convert", __doc__)
+    columns = {"action": "append", "metavar": "COLUMN"}
+    parser.add_argument("data", nargs="+", metavar="INPUT", help="files or globs, read as one table; may be compressed")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the HDF5 file to write")
+    parser.add_argument("--y", **columns, help="the target; repeat it for several")  # type: ignore[arg-type]
+    parser.add_argument("--y-file", action="append", metavar="FILE", help="the targets of an .npy or IDX input")
+    parser.add_argument("--text", **columns, help="take this column as categories or labels, even if it holds numbers")  # type: ignore[arg-type]
+    parser.add_argument("--like", type=Path, metavar="FILE", help="make the columns of that converted file or model")
+    parser.add_argument("--test-fraction", type=_fraction, metavar="SHARE", help="put that share of rows under /test")
+    parser.add_argument("--seed", type=whole, default=0, help="of that split")
+    parser.add_missing()
+    add_table_options(parser)
+    arguments = parser.parse_intermixed_args(argv)
+
+    def work() -> str:
+        with needing_extra("convert"):
+            from elmmpi.workflows.convert import convert
+        from elmmpi.workflows.converted_file import Split
+        from elmmpi.workflows.info import render
+
+        split = Split(arguments.test_fraction, arguments.seed) if arguments.test_fraction else None
+        return render(convert(conversion_from(arguments), arguments.out, arguments.like, split))
+
+    return run_alone(work)
+
+
+def _fraction(text: str) -> float:
+    try:
+        if 1e-6 <= float(text) < 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number between 0 and 1, as 0.2 is")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,106 @@
+"""From a config's data entry to shards that fit each other, and the network if there is one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import h5py
+
+from elmmpi.data import paths
+from elmmpi.data.matching import conformed
+from elmmpi.data.shards import FileShard
+from elmmpi.data.signature import Signature
+from elmmpi.hdf5 import datasets, orientation
+from elmmpi.hdf5.columns import Frame
+from elmmpi.hdf5.opening import open_file
+from elmmpi.hdf5.tables import open_table
+from elmmpi.parallel.team import Team
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.settings.schema import DataEntry, Task
+
+FilePair = tuple[str, str]
+"""The files of x and of y, which are usually one."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A shard whose orientation may still be open."""
+
+    pair: FilePair
+    options: dict[bool, orientation.Reading]
+    from_matlab: bool
+    recipe: str | None
+    stamp: str
+
+    def way(self, like: Signature | None) -> bool | None:
+        known = (like.width, like.heading.transposed) if like else (None, None)
+        return orientation.choose(self.options, self.from_matlab, *known)
+
+    def shard(self, task: Task | None, like: Signature | None) -> FileShard:
+        if (way := self.way(like)) is None:
+            raise orientation.doubt(self.options)
+        x, y, weight = self.options[way]
+        return FileShard(*self.pair, task, x, y, weight, self.stamp, self.recipe)
+
+
+def list_files(entry: DataEntry) -> list[FilePair]:
+    files = paths.expand(entry.file)
+    y_files = paths.expand(entry.y_file) if entry.y_file else files
+    if len(files) != len(y_files):
+        raise InputError(
+            f"file and y_file are paired one to one, but file names {len(files)} ({listing(files, 3)}) "
+            f"and y_file names {len(y_files)} ({listing(y_files, 3)})."
+        )
+    return list(zip(files, y_files, strict=True))
+
+
+def open_entry(team: Team, entry: DataEntry, task: Task | None, like: Signature | None = None) -> list[FileShard]:
+    """All shards of an entry. Named columns are matched with those of `like` by their names. Collective."""
+    shards = open_shards(team, team.on_root(lambda: list_files(entry)), entry, task, like, by_name=like is not None)
+    if not any(shard.rows for shard in shards):
+        raise InputError(f"{listing(entry.file)}: {shards[0].x.title} has no rows.")
+    return shards
+
+
+def open_shards(
+    team: Team,
+    pairs: Sequence[FilePair],
+    entry: DataEntry,
+    task: Task | None,
+    like: Signature | None = None,
+    by_name: bool = False,
+) -> list[FileShard]:
+    """Read the metadata of each file on one rank. Collective."""
+    with team.together():
+        first, last = (len(pairs) * (team.rank - team.root + end) // team.size for end in (0, 1))
+        mine = [_inspect(pair, entry, task) for pair in pairs[first:last]]
+    candidates = team.collect(mine)
+    if candidates and not like:
+        clearest = min(candidates, key=lambda one: (len(one.options), one.way(None) is None))
+        like = clearest.shard(task, None).signature
+    return [conformed(one.shard(task, like), like, by_name, entry.x) for one in candidates if like]
+
+
+def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
+    with open_file(pair[0]) as file, open_file(pair[1]) as y_file:
+        weight_names = [entry.weight] if entry.weight and task else []
+        table = open_table(file, entry.table) if entry.table else None
+        if table is not None:
+            y_table = table if pair[0] == pair[1] else open_table(y_file, str(entry.table))
+            x = table.named(entry.x) if entry.x else table.without([*entry.y, *filter(None, [entry.weight])])
+            y = y_table.named(entry.y if task else ())
+            weight = (table if entry.weight in (table.names or ()) else y_table).named(weight_names)
+        else:
+            x, y = datasets.side_by_side(file, entry.x or ()), datasets.side_by_side(y_file, entry.y if task else ())
+            weight = datasets.side_by_side(file if entry.weight and entry.weight in file else y_file, weight_names)
+        if not x.parts:
+            raise InputError(f"{pair[0]}: {entry.table} has no columns besides y.")
+        options = orientation.readings([x, y, weight], entry.transposed)
+        if table is None:
+            options = {way: _named(file, y_file, *reading) for way, reading in options.items()}
+        stamp = paths.stamp(FileShard(*pair, task, x, y, weight).files)
+        from_matlab = "MATLAB_class" in file[x.parts[0].stored.name].attrs
+        return _Candidate(pair, options, from_matlab, datasets.recipe_of(file, x), stamp)
+
+
+def _named(file: h5py.File, y_file: h5py.File, x: Frame, y: Frame, weight: Frame) -> orientation.Reading:
+    return datasets.with_names(file, x), datasets.with_names(y_file, y) if y.parts else y, weight

@@ -1,0 +1,1 @@
+"""HDF5 as other tools write it, seen as columns of values."""

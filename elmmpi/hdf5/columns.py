@@ -1,0 +1,115 @@
+"""Columns of a table, wherever they are stored."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+
+from elmmpi.hdf5.decoding import Decoding
+from elmmpi.hdf5.stored import Stored
+from elmmpi.settings.errors import InputError, listing, suggestion
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Those of one dataset, or of one field of it."""
+
+    stored: Stored
+    decoding: Decoding
+    field: str | None = None
+    field_width: int = 1
+    taken: tuple[int, ...] | None = None
+    """Which of them, if not all."""
+    mask: Stored | None = None
+    """Flags the values that are missing."""
+    can_turn: bool = False
+    """Nothing in the file says along which axis the rows run."""
+
+    @property
+    def width(self) -> int:
+        return len(self.taken) if self.taken else self.field_width * math.prod(self.stored.row_shape)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.stored.path}: {self.stored.name}"
+
+    def turned(self, transposed: bool) -> "Columns":
+        return replace(self, stored=replace(self.stored, transposed=transposed)) if self.can_turn else self
+
+    def values(self, rows: Mapping[Stored, np.ndarray]) -> np.ndarray:
+        """(k, width), from the same rows of each dataset."""
+        stored = rows[self.stored][self.field] if self.field else rows[self.stored]
+        stored = stored.reshape(len(stored), -1)
+        values = self.decoding.apply(stored[:, self.taken] if self.taken else stored, self.origin)
+        return np.ma.masked_array(values, rows[self.mask]) if self.mask and rows[self.mask].any() else values
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Columns side by side."""
+
+    parts: tuple[Columns, ...] = ()
+    names: tuple[str, ...] | None = None
+    """One for each column, where the file has them."""
+    table: str | None = None
+    """The table that they are from."""
+
+    @property
+    def width(self) -> int:
+        return sum(columns.width for columns in self.parts)
+
+    @property
+    def stored(self) -> list[Stored]:
+        return list(dict.fromkeys(one for columns in self.parts for one in (columns.stored, columns.mask) if one))
+
+    @property
+    def title(self) -> str:
+        return self.table or listing(dict.fromkeys(columns.stored.name for columns in self.parts))
+
+    def changed(self, change: Callable[[Columns], Columns]) -> "Frame":
+        return replace(self, parts=tuple(map(change, self.parts)))
+
+    def at(self, positions: Sequence[int]) -> "Frame":
+        """These columns, in this order."""
+        places = [
+            (part, within)
+            for part, columns in enumerate(self.parts)
+            for within in columns.taken or range(columns.width)
+        ]
+        runs = groupby((places[position] for position in positions), key=lambda place: place[0])
+        parts = tuple(replace(self.parts[part], taken=tuple(within for _, within in run)) for part, run in runs)
+        return Frame(parts, self.names and tuple(self.names[position] for position in positions), self.table)
+
+    def named(self, names: Iterable[str], reason: str = "") -> "Frame":
+        """These columns. A name also stands for all columns of a field that is an array."""
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names or ()):
+            for key in {name, name.rpartition("[")[0] if name.endswith("]") else name}:
+                positions.setdefault(key, []).append(position)
+        if absent := [name for name in names if name not in positions]:
+            raise InputError(
+                f"{self.parts[0].stored.path}: {self.title} has no column '{absent[0]}'{reason}. Its columns: "
+                f"{listing(self.names or (), 20)}.{suggestion(absent[0], self.names or ())}"
+            )
+        return self.at([position for name in names for position in positions[name]])
+
+    def without(self, names: Iterable[str]) -> "Frame":
+        unwanted = set(names)
+        return self.at(
+            [at for at, name in enumerate(self.names or ()) if not {name, name.rpartition("[")[0]} & unwanted]
+        )
+
+    def values(self, rows: Mapping[Stored, np.ndarray]) -> np.ndarray:
+        parts = [columns.values(rows) for columns in self.parts]
+        if len(parts) == 1:
+            return parts[0]
+        return np.ma.hstack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.hstack(parts)
+
+    def place(self, column: int, row: int | None = None) -> str:
+        """Where a column or one of its values is, for a message."""
+        one = self.at([column]).parts[0]
+        if self.table and self.names:
+            return f"{one.stored.path}: {self.table}[{'' if row is None else f'{row}, '}'{self.names[column]}']"
+        return one.origin if row is None else f"{one.origin}[{one.stored.index(row, (one.taken or (0,))[0])}]"

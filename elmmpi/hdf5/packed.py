@@ -1,0 +1,66 @@
+"""Rows that are not stored as an array: AnnData's sparse matrices, and the text that pandas pickles."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+
+from elmmpi.hdf5.opening import find_dataset
+from elmmpi.hdf5.pickles import plain_data
+from elmmpi.hdf5.stored import Read, Stored
+from elmmpi.settings.errors import InputError
+
+
+@dataclass(frozen=True)
+class SparseRows(Stored):
+    """A group in the compressed sparse row format."""
+
+    parts: tuple[Stored, ...] = ()
+
+    @classmethod
+    def of_group(cls, file: h5py.File, name: str) -> "SparseRows":
+        names = (f"{name}/{part}" for part in ("indptr", "indices", "data"))
+        parts = tuple(Stored.of(file.filename, part, find_dataset(file, part)) for part in names)
+        shape = tuple(map(int, file[name].attrs["shape"]))
+        if len(shape) != 2 or parts[0].rows != shape[0] + 1 or parts[1].rows != parts[2].rows:
+            raise InputError(f"{file.filename}: the parts of the sparse matrix {name} do not fit its shape {shape}.")
+        hole = next((part.hole for part in parts if part.hole), None)
+        return cls(file.filename, name, shape, parts[2].itemsize, parts[2].files, hole=hole, parts=parts)
+
+    def _source(self, file: h5py.File) -> Read:
+        from scipy.sparse import csr_array
+
+        edges_of, columns_of, values_of = (part._source(file) for part in self.parts)
+
+        def read(start: int, stop: int) -> np.ndarray:
+            edges = edges_of(start, stop + 1)
+            span = int(edges[0]), int(edges[-1])
+            try:
+                parts = values_of(*span), columns_of(*span), edges - edges[0]
+                matrix = csr_array(parts, shape=(stop - start, self.shape[1]))
+                matrix.check_format()
+            except ValueError as error:
+                raise InputError(f"{self.path}: the sparse matrix {self.name} is damaged: {error}.") from None
+            return matrix.toarray()
+
+        return read
+
+
+@dataclass(frozen=True)
+class PickledText(Stored):
+    """A block of objects in pandas' fixed format. It is one pickle, so it cannot be read in parts."""
+
+    def _source(self, file: h5py.File) -> Read:
+        raw = find_dataset(file, self.name)[0].tobytes()
+        cells = _cells(raw, f"{self.path}: {self.name}", self.shape)
+        return lambda start, stop: cells[start:stop]
+
+
+def _cells(raw: bytes, origin: str, shape: tuple[int, ...]) -> np.ndarray:
+    # A pickled array's state ends with its cells, row by row.
+    state: Any = getattr(plain_data(raw, origin), "state", None)
+    cells = state[-1] if isinstance(state, tuple) and state else None
+    if not isinstance(cells, list) or len(cells) != np.prod(shape):
+        raise InputError(f"{origin} is pickled in a form that cannot be read safely. Save it with format='table'.")
+    return np.array([str(cell) if isinstance(cell, str | int) else None for cell in cells], object).reshape(shape)

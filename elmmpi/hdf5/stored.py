@@ -1,0 +1,147 @@
+"""A dataset's rows as they are stored, read so that no chunk is decompressed twice."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Self
+
+import h5py
+import numpy as np
+
+from elmmpi.hdf5.opening import find_dataset, load_filters
+from elmmpi.hdf5.virtual import Corners, inspect_sources, reopening_rows
+from elmmpi.settings.errors import InputError
+
+Read = Callable[[int, int], np.ndarray]
+"""From a span of rows to their values."""
+# Where a row's values lie far apart, each read costs a call or a seek for every column.
+_ROWS_IF_SCATTERED = 8192
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: str
+    name: str
+    shape: tuple[int, ...]
+    """As in the file."""
+    itemsize: int
+    files: tuple[str, ...]
+    """All the files that its values come from."""
+    chunks: tuple[int, ...] | None = None
+    sources: tuple[Corners, ...] = field(default=(), compare=False)
+    hole: str | None = None
+    """A message, if some of it was never written."""
+    transposed: bool = False
+    """Rows run along the last axis."""
+
+    @classmethod
+    def of(cls, path: str, name: str, dataset: h5py.Dataset) -> Self:
+        """`path` and `name` are as the user gave them, and may be links to elsewhere."""
+        load_filters(dataset)
+        files, chunks, places = [path, dataset.file.filename], dataset.chunks, []
+        hole = None if dataset.is_virtual else _hole(dataset)
+        if dataset.is_virtual:
+            for place, source in inspect_sources(dataset, lambda inner: cls.of(inner.file.filename, name, inner)):
+                files += source.files
+                places.append(place)
+                chunks, hole = source.chunks if len(source.shape) == dataset.ndim else None, hole or source.hole
+        unique = tuple(dict.fromkeys(files))
+        return cls(path, name, dataset.shape, dataset.dtype.itemsize, unique, chunks, tuple(places), hole)
+
+    @property
+    def rows(self) -> int:
+        return self._turned(self.shape)[0]
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self._turned(self.shape)[1:]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.itemsize * math.prod(self.row_shape)
+
+    @property
+    def band(self) -> int:
+        """How many rows are best read at once."""
+        is_scattered = self.transposed or len(self.shape) == 1
+        height = self._turned(self.chunks)[0] if self.chunks else 1
+        return height * max(1, _ROWS_IF_SCATTERED // height) if is_scattered and self.row_bytes < 2**13 else height
+
+    def index(self, row: int, column: int) -> str:
+        """A value's place as the file has it."""
+        within = np.unravel_index(column, self.row_shape) if self.row_shape else ()
+        return ", ".join(map(str, self._turned((row, *map(int, within)))))
+
+    def reader(self, file: h5py.File, most_rows: int) -> Read:
+        """Reads on to the end of a band, up to `most_rows`, and keeps what was not yet asked for."""
+        read, band = self._source(file), self.band
+        kept: dict[int, np.ndarray] = {}
+
+        def from_band(start: int, stop: int) -> np.ndarray:
+            first = next(iter(kept), None)
+            if first is None or not first <= start < first + len(kept[first]):
+                kept.clear()
+                end = min(-(-stop // band) * band, max(stop, start + most_rows), self.rows)
+                kept[first := start] = read(start, end)
+            part = kept[first][start - first : stop - first].copy()  # a view would keep a spent band in memory
+            return part if start + len(part) == stop else np.concatenate([part, from_band(start + len(part), stop)])
+
+        return read if band == 1 else from_band
+
+    def _source(self, file: h5py.File) -> Read:
+        reopen_at = reopening_rows(self.sources, -self.transposed, f"{self.name} in {self.path}")
+        opened: dict[int, h5py.Dataset] = {}
+
+        def read_part(start: int, stop: int) -> np.ndarray:
+            if (part := bisect_right(reopen_at, start)) not in opened:
+                opened.clear()
+                opened[part] = self._reopened(file)
+            return self._rows_of(opened[part], start, stop)
+
+        def read(start: int, stop: int) -> np.ndarray:
+            cuts = reopen_at[bisect_right(reopen_at, start) : bisect_right(reopen_at, stop - 1)]
+            parts = [read_part(*span) for span in pairwise([start, *cuts, stop])]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+        return read
+
+    def _rows_of(self, dataset: h5py.Dataset, start: int, stop: int) -> np.ndarray:
+        if self.transposed:
+            return dataset[..., start:stop].T
+        if not (self.chunks and len(self.shape) == 2 and self.chunks[1] * self.itemsize < _CACHE_LINE < self.row_bytes):
+            return dataset[start:stop]
+        # HDF5 would scatter each narrow chunk over the rows value by value.
+        values = np.empty((stop - start, self.shape[1]), dataset.dtype, order="F")
+        for left in range(0, self.shape[1], self.chunks[1]):
+            columns = slice(left, left + self.chunks[1])
+            values[:, columns] = dataset[start:stop, columns]
+        return values
+
+    def _reopened(self, file: h5py.File) -> h5py.Dataset:
+        dataset = find_dataset(file, self.name)
+        if dataset.shape != self.shape:
+            raise InputError(
+                f"{self.path} changed during the run: {self.name} was {self.shape}, and is {dataset.shape}."
+            )
+        load_filters(dataset)
+        return dataset
+
+    def _turned(self, axes: tuple[int, ...]) -> tuple[int, ...]:
+        return axes[::-1] if self.transposed else axes
+
+
+def _hole(dataset: h5py.Dataset) -> str | None:
+    """HDF5 reads what was never written as the fill value, which is usually 0."""
+    if dataset.chunks:
+        wanted = math.prod(-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+        written = dataset.id.get_num_chunks() if wanted else 0
+        problem = f"{wanted - written} of its {wanted} chunks were" if written < wanted else None
+    else:
+        problem = "it was" if dataset.size and not dataset.id.get_storage_size() else None
+    return problem and (
+        f"{dataset.file.filename}: {dataset.name} is incomplete: {problem} never written, and would read as fill "
+        "values. Finish writing it, or resize it to the rows that it has."
+    )

@@ -1,0 +1,133 @@
+"""Compound datasets and pandas' frames as named columns."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import h5py
+
+from elmmpi.hdf5 import decoding
+from elmmpi.hdf5.columns import Columns, Frame
+from elmmpi.hdf5.opening import attribute, find_dataset
+from elmmpi.hdf5.packed import PickledText
+from elmmpi.hdf5.pickles import plain_data
+from elmmpi.hdf5.stored import Stored
+from elmmpi.settings.errors import InputError, listing, suggestion
+
+Blocks = Iterator[tuple[Columns, list[Any]]]
+"""Columns with their names."""
+
+
+def is_table(item: h5py.HLObject | None) -> bool:
+    if isinstance(item, h5py.Dataset):
+        return item.dtype.names is not None and item.ndim == 1
+    return item is not None and attribute(item, "pandas_type") in ("frame", "frame_table")
+
+
+def tables(file: h5py.File) -> list[str]:
+    found: list[str] = []
+
+    def visit(path: str, item: h5py.HLObject) -> None:
+        if is_table(item) and not any(path.startswith(f"{table}/") for table in found):
+            found.append(path)
+
+    file.visititems(visit)
+    return found
+
+
+def open_table(file: h5py.File, name: str) -> Frame:
+    """All its columns, in the order in which its writer shows them. A frame's row index is not among them."""
+    item = file.get(name)
+    if not is_table(item):
+        there = tables(file)
+        raise InputError(
+            f"{file.filename} has no table '{name}'. Its compound datasets and pandas frames: "
+            f"{listing(there) or 'none'}.{suggestion(name, there)}"
+        )
+    if isinstance(item, h5py.Dataset) and is_table(item.parent):
+        item = item.parent
+    try:
+        if isinstance(item, h5py.Dataset):
+            return _joined(name, _fields(file, name))
+        if attribute(item, "pandas_type") == "frame":
+            return _joined(name, _fixed_blocks(file, item)).named(_fixed_names(item, "axis0"))
+        order = _pickled(item, "non_index_axes")[0][1]
+        levels = _pickled(item, "levels") if attribute(item, "table_type").endswith("multiframe") else []
+        return _joined(name, _table_blocks(file, item)).named(_texts(order, item)).without(levels)
+    except (TypeError, IndexError, AttributeError) as error:
+        raise InputError(f"{file.filename}: the frame {name} is damaged: {error}.") from None
+
+
+def _joined(table: str, blocks: Blocks) -> Frame:
+    parts, names = zip(*blocks, strict=True)
+    return Frame(parts, tuple(name for block in names for name in block), table)
+
+
+def _fields(file: h5py.File, name: str) -> Blocks:
+    dataset = find_dataset(file, name)
+    stored = Stored.of(file.filename, name, dataset)
+    for field in dataset.dtype.names:
+        dtype = dataset.dtype[field]
+        width = math.prod(dtype.shape)
+        names = [f"{field}[{index}]" for index in range(width)] if dtype.shape else [field]
+        yield Columns(stored, decoding.of_type(dtype.base), field, width), names
+
+
+def _fixed_blocks(file: h5py.File, group: h5py.Group) -> Blocks:
+    for block in range(group.attrs["nblocks"]):
+        names, dataset = _fixed_names(group, f"block{block}_items"), group[f"block{block}_values"]
+        stored = Stored.of(file.filename, dataset.name, dataset)
+        if "shape" in dataset.attrs:  # an empty frame holds a dummy value
+            yield Columns(replace(stored, shape=(0, len(names))), decoding.Decoding()), names
+        elif attribute(dataset, "PSEUDOATOM") == "object":
+            rows = len(group["axis1" if "axis1" in group else "axis1_label0"])
+            text = PickledText(file.filename, dataset.name, (rows, len(names)), 8, stored.files)
+            yield Columns(text, decoding.Decoding(is_text=True, gaps=(None,))), names
+        else:
+            stored = replace(stored, transposed=not dataset.attrs.get("transposed", False))
+            yield Columns(stored, _of_kind(decoding.of_type(dataset.dtype), attribute(dataset, "value_type"))), names
+
+
+def _fixed_names(group: h5py.Group, key: str) -> list[str]:
+    if key not in group:
+        raise InputError(f"{group.file.filename}: the columns of {group.name} have several levels. Flatten them.")
+    if attribute(group[key], "PSEUDOATOM") != "object":
+        return list(map(str, decoding.read_list(group[key])))
+    return _texts(plain_data(group[key][0].tobytes(), f"{group.file.filename}: {group[key].name}").state[-1], group)
+
+
+def _table_blocks(file: h5py.File, group: h5py.Group) -> Blocks:
+    table, wanted = group["table"], _pickled(group, "values_cols")
+    for columns, _ in _fields(file, table.name):
+        if (field := str(columns.field)) not in wanted:
+            continue
+        meaning = _of_kind(columns.decoding, attribute(table, f"{field}_dtype"))
+        if attribute(table, f"{field}_meta") == "category":
+            categories = group[f"meta/{field}/meta/table"]
+            meaning = meaning.with_categories(decoding.read_list(categories, categories["values"]))
+        elif meaning.is_text:
+            meaning = replace(meaning, gaps=_text_gaps(group, table, field), charset=attribute(group, "encoding"))
+        yield replace(columns, decoding=meaning), _texts(_pickled(table, f"{field}_kind"), group)
+
+
+def _text_gaps(group: h5py.Group, table: h5py.Dataset, field: str) -> tuple[bytes]:
+    """What pandas wrote for NaN. An attribute that it left unset is a pickled None."""
+    marks = attribute(table, f"{field}_nan_rep"), attribute(group, "nan_rep"), "nan"
+    return (next(mark for mark in marks if mark not in ("", "N.")).encode(),)
+
+
+def _of_kind(meaning: decoding.Decoding, kind: str) -> decoding.Decoding:
+    if kind.startswith(("datetime", "timedelta", "period")):
+        return replace(meaning, problem="holds times. Turn them into numbers, or list the other columns under x")
+    return meaning
+
+
+def _pickled(item: h5py.HLObject, key: str) -> Any:
+    return plain_data(bytes(item.attrs[key]), f"{item.file.filename}: the attribute {key} of {item.name}")
+
+
+def _texts(names: list[Any], group: h5py.Group) -> list[str]:
+    if not all(isinstance(name, str | int | float) for name in names):
+        raise InputError(f"{group.file.filename}: the columns of {group.name} must be named by text or numbers.")
+    return list(map(str, names))

@@ -1,0 +1,76 @@
+"""Numbers as people and spreadsheets write them."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+GAPS = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "#N/A", "<NA>", "\\N", "?", "-", ".")
+"""What stands for no value in a column of numbers. In a column of text only the empty cell does."""
+WHOLE = r"[+-]?(0|[1-9][0-9]{0,17})"
+_CODE = re.compile(r"0[0-9]+|[+-]?[0-9]{19,}")
+_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d)([T :].*)?")
+_DRESSED = re.compile(r"(?P<sign>[-+(]?)\s*[$€£¥]?\s*(?P<inner>-?)(?P<digits>.*?)\s*(?P<unit>[$€£¥%]?)(?P<end>\)?)")
+_BARE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eEdD][-+]?[0-9]+)?|(?i:inf|infinity)")
+
+
+@dataclass(frozen=True)
+class Notation:
+    decimal: str = "."
+    is_certain: bool = False
+    """Only then may the other mark be read as a separator of thousands."""
+
+    def number(self, cell: str) -> float | None:
+        """NaN for a gap, and None for text."""
+        if cell in GAPS:
+            return math.nan
+        parts = _DRESSED.fullmatch(cell.replace("−", "-"))
+        if not parts or (parts["sign"] == "(") != bool(parts["end"]) or (parts["sign"] and parts["inner"]):
+            return None
+        digits, other = parts["digits"], "," if self.decimal == "." else "."
+        if grouped := re.match(rf"[1-9][0-9]{{0,2}}(?:['’\s{other * self.is_certain}][0-9]{{3}})+(?![0-9])", digits):
+            digits = re.sub(r"\D", "", grouped[0]) + digits[grouped.end() :]
+        if other in digits or not _BARE.fullmatch(digits := digits.replace(",", ".")):
+            return None
+        value = float(re.sub("[dD]", "e", digits)) / (100 if parts["unit"] == "%" else 1)
+        return -value if parts["sign"] in ("-", "(") or parts["inner"] else value
+
+
+POINT, COMMA = Notation(".", True), Notation(",", True)
+
+
+@lru_cache(2**15)
+def is_number(cell: str) -> bool:
+    """In either notation."""
+    return cell not in GAPS and (POINT.number(cell) is not None or COMMA.number(cell) is not None)
+
+
+def is_code(cell: str) -> bool:
+    """Digits that would not come back from a number as they were written, as 01 would not."""
+    return bool(_CODE.fullmatch(cell))
+
+
+def is_date(cell: str) -> bool:
+    return bool(_DATE.fullmatch(cell))
+
+
+def holds_numbers(cells: Sequence[str]) -> bool:
+    """Whether words among these would be faults, and not categories."""
+    distinct = set(cells) - set(GAPS)
+    numbers = set(filter(is_number, distinct))
+    words = distinct - numbers
+    return len(numbers) > len(words) or sum(cell in numbers for cell in cells) > sum(cell in words for cell in cells)
+
+
+def decimal_marks(cells: Iterable[str]) -> tuple[dict[str, int], str | None]:
+    """How many cells are numbers with only one of the marks, and a cell such as 1,234 that is one with both."""
+    votes, doubtful = {".": 0, ",": 0}, None
+    for cell in cells:
+        if "." in cell or "," in cell:
+            marks = [notation.decimal for notation in (POINT, COMMA) if notation.number(cell) is not None]
+            if len(marks) == 1:
+                votes[marks[0]] += 1
+            elif marks and cell not in GAPS and "," not in (doubtful or ""):
+                doubtful = cell
+    return votes, doubtful

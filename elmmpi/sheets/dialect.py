@@ -1,0 +1,82 @@
+"""How a text file separates its cells, and splitting it accordingly."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from elmmpi.settings.errors import InputError
+from elmmpi.sheets.cells import is_number
+
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_JUDGED_ROWS, _JUDGED_CELLS = 100, 50
+_FORCED_TEXT = re.compile(r'="(.*)"')
+csv.field_size_limit(2**26)
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def split(text: str, separator: str, path: str, first_line: int = 1, strict: bool = False) -> Iterator[Line]:
+    """The lines that are not blank, with the padding taken off their cells."""
+    text = squeezed(text.encode()).decode() if separator == " " else text
+    reader = csv.reader(io.StringIO(text, newline="\n"), delimiter=separator, skipinitialspace=True, strict=strict)
+    number = first_line
+    try:
+        for cells in reader:
+            if any(cells := [_bare(cell) for cell in cells]):
+                yield Line(number, cells)
+            number = first_line + reader.line_num
+    except csv.Error as error:
+        raise InputError(f"{path}, line {number}: a quote is not closed, or a line end is stray ({error}).") from None
+
+
+def squeezed(block: bytes) -> bytes:
+    """With one space for each run of blanks between cells."""
+    return b"\n".join([b" ".join(line.split()) for line in block.split(b"\n")])
+
+
+def usual_width(lines: list[Line]) -> int:
+    """Comments and titles may outnumber the rows of a short file, so the later lines count more."""
+    weights = Counter[int]()
+    for position, line in enumerate(lines, 1):
+        weights[len(line.cells)] += position * (1 if line.filled > 1 else 0.01)  # type: ignore[assignment]
+    return weights.most_common(1)[0][0]
+
+
+def find_separator(text: str, path: str) -> str:
+    """The one that gives rows of equal length with the most numbers. A comma can be part of a number, so it is late."""
+    if stated := re.match(r'"?sep=(.)"?\r?\n', text):  # Excel's hint
+        return stated[1]
+
+    def merit(separator: str) -> tuple[bool, float, float]:
+        try:
+            lines = list(islice(split(text, separator, path), _JUDGED_ROWS))
+        except InputError:
+            return False, -1, 0
+        lines = lines[len(lines) // 2 :]
+        if not lines or (width := usual_width(lines)) == 1:
+            return False, -1, 0
+        share = sum(len(line.cells) == width for line in lines) / len(lines)
+        cells = [cell for line in lines for cell in line.cells[:_JUDGED_CELLS] if cell]
+        # Spaces also split phrases, times and padded cells, so they must have no rival.
+        numbers = sum(map(is_number, cells)) / len(cells) if separator != " " else 0
+        return share >= 0.5, round(numbers, 2), share
+
+    best = max(SEPARATORS, key=merit)
+    return best if merit(best)[0] else ","
+
+
+def _bare(cell: str) -> str:
+    cell = cell.strip().lstrip("\ufeff")
+    return forced[1] if cell.startswith('="') and (forced := _FORCED_TEXT.fullmatch(cell)) else cell

@@ -1,0 +1,203 @@
+"""From a sheet's batches to rows of numbers."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from elmmpi.data.labels import MOST_CLASSES
+from elmmpi.parallel import spans
+from elmmpi.settings.errors import InputError, listing, suggestion
+from elmmpi.sheets import cells
+from elmmpi.sheets.options import Policy
+from elmmpi.sheets.parsing import not_a_number
+from elmmpi.sheets.recipe import MOST_CATEGORIES, Column, Recipe, require_few_columns
+from elmmpi.sheets.roles import Places
+from elmmpi.sheets.sheet import Batch, Sheet, place
+
+_PIECE_VALUES = 2**21
+_TOTAL = re.compile(r"(?i)((grand )?total|sum|summe|gesamt)s?:?")
+
+
+class Outgrown(Exception):
+    """The rows hold categories or labels that the recipe has not learnt yet."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    x: np.ndarray
+    y: np.ndarray | pa.Array | None
+    carried: dict[str, pa.Array]
+    skipped: np.ndarray
+
+
+class Encoder:
+    def __init__(self, sheet: Sheet, recipe: Recipe, places: Places, policy: Policy) -> None:
+        self._sheet, self._recipe, self._places, self._policy = sheet, recipe, places, policy
+        self._inputs = list(zip(places.inputs, recipe.of("input"), strict=True))
+        self._has_labels = recipe.text_labels
+        if self._has_labels and len(places.targets) > 1:
+            raise InputError(f"{sheet.path}: a target that holds text must be the only one.")
+        # A lone target is read as text unless it has decimals, so that 01 and 1 stay apart and 2**60 stays exact.
+        is_lone = len(places.targets) == 1 and (self._has_labels or sheet.kinds[places.targets[0]] != "number")
+        self._lone = places.targets[0] if is_lone else None
+        self._texts = {at: column for at, column in self._inputs if column.is_text}
+
+    def pieces(self) -> Iterator[Piece]:
+        places, lone = self._places, [] if self._lone is None else [self._lone]
+        numeric = [at for at in places.inputs if at not in self._texts] + ([] if lone else places.targets)
+        # A reader gives a column one type, so one that is a number is carried as that number.
+        textual = list(dict.fromkeys(at for at in (*self._texts, *lone, *places.carried.values()) if at not in numeric))
+        last = None
+        for batch in self._sheet.batches(numeric, textual):
+            for at in set(places.carried.values()).difference(textual):
+                numbers = pa.array(batch.numbers[:, numeric.index(at)], from_pandas=True)
+                batch.texts[at] = numbers.cast(pa.string()).fill_null("")
+            yield from self._encoded(batch, numeric)
+            last = batch if len(batch.numbers) else last
+        if last and self._policy.unseen == "learn":
+            self._require_no_totals(last, [*self._texts, *lone, *places.carried.values()])
+
+    def learned(self, most_batches: int | None = None) -> Recipe:
+        """The recipe with the categories that the rows have, and with text labels if any label is not a number."""
+        seen = {at: set(column.categories) for at, column in self._texts.items()}
+        lone, has_labels = [] if self._lone is None or self._has_labels else [self._lone], self._has_labels
+        for batch in islice(self._sheet.batches([], [*seen, *lone]), most_batches) if seen or lone else ():
+            for at, words in seen.items():
+                words.update(filter(None, _words(batch.texts[at])[0]))
+                if len(words) > MOST_CATEGORIES:
+                    raise InputError(
+                        f"{self._sheet.path}: the column {self._sheet.name(at)} has more than {MOST_CATEGORIES:,} "
+                        "categories, which is the limit. If it holds ids or free text, leave it out with --drop."
+                    )
+            has_labels = has_labels or any(self._are_labels(batch.texts[at]) for at in lone)
+        learnt = {column: tuple(sorted(seen[at])) for at, column in self._texts.items()}
+        columns = tuple(replace(column, categories=learnt.get(column, ())) for column in self._recipe.columns)
+        recipe = replace(self._recipe, columns=columns, text_labels=has_labels)
+        require_few_columns(len(recipe.input_names), self._sheet.path)
+        return recipe
+
+    def _require_no_totals(self, last: Batch, columns: list[int]) -> None:
+        """A spreadsheet's line of sums would pass for a row with a category of its own."""
+        for at in columns:
+            cell = last.texts[at][-1].as_py()
+            if _TOTAL.fullmatch(cell) and pc.sum(pc.equal(last.texts[at], cell)).as_py() == 1:
+                raise InputError(
+                    f"{self._place(last, len(last.numbers) - 1, at)} is '{cell}', so the last line seems to hold sums. "
+                    "Remove it or, if it is a row, move it up."
+                )
+
+    def _encoded(self, batch: Batch, numeric: list[int]) -> Iterator[Piece]:
+        numbers, count = batch.numbers, len(self._inputs) - len(self._texts)
+        skipped = np.zeros(len(numbers), bool)
+        if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
+            if self._recipe.fill is not None:
+                numbers = np.hstack([_filled(numbers[:, :count], self._recipe.fill), numbers[:, count:]])
+            skipped |= self._gaps(batch, ~np.isfinite(numbers), numeric)
+        codes = {at: self._codes(batch, at, column, skipped) for at, column in self._texts.items()}
+        if self._lone is not None:
+            y = self._target(batch, self._lone, skipped)
+        else:
+            y = numbers[:, count:].squeeze(1) if len(numeric) == count + 1 else numbers[:, count:]
+        step = max(1, _PIECE_VALUES // (count + sum(len(column.categories) for column in self._texts.values()) + 1))
+        for rows in (slice(*span) for span in spans.pieces([(0, len(numbers))], step)):
+            x = self._one_hot(numbers[rows, :count], {at: codes[at][rows] for at in codes})
+            carried = {name: batch.texts[at][rows] for name, at in self._places.carried.items()}
+            yield Piece(x, y[rows] if self._places.targets else None, carried, skipped[rows])
+
+    def _one_hot(self, numbers: np.ndarray, codes: dict[int, np.ndarray]) -> np.ndarray:
+        if not codes:
+            return numbers
+        widths = [len(column.categories) if column.is_text else 1 for _, column in self._inputs]
+        starts = dict(zip(self._places.inputs, np.cumsum([0, *widths]).tolist(), strict=False))
+        x = np.zeros((len(numbers), sum(widths)))
+        x[:, [start for at, start in starts.items() if at not in codes]] = numbers
+        for at, column_codes in codes.items():
+            rows = np.flatnonzero(column_codes >= 0)
+            x[rows, starts[at] + column_codes[rows]] = 1
+        return x
+
+    def _codes(self, batch: Batch, at: int, column: Column, skipped: np.ndarray) -> np.ndarray:
+        """Each row's category, or −1 for none."""
+        words, which = _words(batch.texts[at])
+        position = {category: code for code, category in enumerate(column.categories)}
+        codes = np.array([position.get(word, -1) for word in words], int)[which]
+        is_empty = np.array([not word for word in words], bool)[which]
+        if self._recipe.fill is None:
+            skipped |= self._gaps(batch, is_empty[:, None], [at])
+        if (unseen := (codes < 0) & ~is_empty).any():
+            if self._policy.unseen == "learn":
+                raise Outgrown
+            if self._policy.unseen == "error":
+                word = words[which[unseen.argmax()]]
+                raise InputError(
+                    f"{self._place(batch, unseen.argmax(), at)} is '{word}', which training never saw. It knows "
+                    f"{listing(column.categories)}.{suggestion(word, column.categories)} With --unseen zeros such a "
+                    "cell gets no category, and with --unseen skip its row is left out."
+                )
+            skipped |= unseen & (self._policy.unseen == "skip")
+        return codes
+
+    def _target(self, batch: Batch, at: int, skipped: np.ndarray) -> np.ndarray | pa.Array:
+        texts = batch.texts[at]
+        if self._has_labels:
+            skipped |= self._gaps(batch, pc.binary_length(texts).to_numpy()[:, None] == 0, [at])
+            return texts
+        if _are_whole(texts):
+            return pc.ascii_ltrim(texts, "+").cast(pa.int64()).to_numpy()
+        if self._policy.unseen == "learn" and self._are_labels(texts):
+            raise Outgrown
+        words, which = _words(texts)
+        numbers = [self._sheet.notation.number(word) for word in words]
+        if None in numbers:
+            row = int((which == numbers.index(None)).argmax())
+            raise not_a_number(self._place(batch, row, at), words[which[row]], self._sheet.notation)
+        values = np.array(numbers, float)[which]
+        skipped |= (gaps := self._gaps(batch, ~np.isfinite(values)[:, None], [at]))
+        if _are_whole(whole := pc.if_else(pa.array(gaps), "0", texts)):
+            return pc.ascii_ltrim(whole, "+").cast(pa.int64()).to_numpy()
+        return values
+
+    def _are_labels(self, texts: pa.Array) -> bool:
+        words = [] if _are_whole(texts) else set(_words(texts)[0]) - set(cells.GAPS)
+        return any(cells.is_code(word) or not cells.is_number(word) for word in words)
+
+    def _gaps(self, batch: Batch, flags: np.ndarray, columns: list[int]) -> np.ndarray:
+        """(k,) flags of the rows to skip, from (k, columns) flags of the cells that have no value."""
+        if flags.any() and not self._policy.skip_missing:
+            row, position = np.argwhere(flags)[0]
+            at = columns[position]
+            raise InputError(
+                f"{self._place(batch, row, at)} is empty, or has no finite value. --missing skip leaves such rows out"
+                + ("." if at in self._places.targets else ", and --fill NUMBER puts that number there.")
+            )
+        return np.asarray(flags.any(axis=1))
+
+    def _place(self, batch: Batch, row: int | np.integer, column: int) -> str:
+        return place(self._sheet.path, batch.line(int(row)), self._sheet.names, column)
+
+
+def require_few_classes(seen: set[str], labels: pa.Array, origin: str) -> None:
+    """Add these labels to those `seen`."""
+    seen.update(labels.unique().to_pylist())
+    if len(seen) > MOST_CLASSES:
+        raise InputError(f"{origin}: the target has more than {MOST_CLASSES:,} different labels, which is the limit.")
+
+
+def _words(texts: pa.Array) -> tuple[list[str], np.ndarray]:
+    """The distinct cells, with accents composed as most systems do, and each row's place among them."""
+    coded = texts.dictionary_encode()
+    return [unicodedata.normalize("NFC", word) for word in coded.dictionary.to_pylist()], coded.indices.to_numpy()
+
+
+def _are_whole(texts: pa.Array) -> bool:
+    return pc.all(pc.match_substring_regex(texts.unique(), f"^{cells.WHOLE}$"), min_count=0).as_py()
+
+
+def _filled(numbers: np.ndarray, fill: float) -> np.ndarray:
+    return np.where(np.isnan(numbers), fill, numbers)

@@ -1,0 +1,72 @@
+"""LIBSVM's text format: a label, and then index:value for each input that is not 0."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from elmmpi.settings.errors import InputError
+from elmmpi.settings.text import decode
+from elmmpi.sheets.recipe import require_few_columns
+from elmmpi.sheets.sheet import BATCH_BYTES, Batch, Kind, Sheet
+from elmmpi.sheets.streams import text_blocks
+
+_ROW = re.compile(r"([^\s:]+)(?:\s+qid:\S+)?((?:\s+[0-9]+:[^\s:]+)*)")
+_Row = tuple[int, str, np.ndarray]
+"""The line's number, the label, and (k, 2) indices and values."""
+
+
+def is_libsvm(start: bytes) -> bool:
+    """The start may end anywhere in a line, so its last word is not judged."""
+    lines = [line.partition("#")[0].strip() for line in decode(start).splitlines()]
+    lines[-1:] = [re.sub(r"\s+\S*$", "", line) if line.count(":") > 1 else line for line in lines[-1:]]
+    first = _ROW.fullmatch(next((line for line in lines if ":" in line), ""))
+    return bool(first and re.fullmatch(r"[-+]?[0-9.]+(e[-+]?[0-9]+)?(,[0-9]+)*", first[1]))
+
+
+def open_libsvm(path: str, expected: Collection[str]) -> Sheet:
+    """The columns are named by their indices, and include the `expected` ones, which may be 0 all through this file."""
+    known = [int(name) for name in expected if name.isdecimal()]
+    low, high, has_decimals = min([1, *known]), max([1, *known]), False
+    for line, label, pairs in _rows(path):
+        low, high = int(pairs[:, 0].min(initial=low)), int(pairs[:, 0].max(initial=high))
+        require_few_columns(high, f"{path}, line {line}")
+        if known and not min(known) <= low <= high <= max(known):
+            raise InputError(
+                f"{path}, line {line} has an index outside those of training, which run from {min(known)} to "
+                f"{max(known)}. Convert both files together, or remove it."
+            )
+        has_decimals = has_decimals or "." in label
+    names = (*map(str, range(low, high + 1)), "label")
+    kinds: tuple[Kind, ...] = tuple("number" if has_decimals or name != "label" else "whole" for name in names)
+    batches = partial(_batches, path, low, len(names))
+    return Sheet(path, names, kinds, batches, targets=(len(names) - 1,), notes=("LIBSVM",))
+
+
+def _rows(path: str) -> Iterator[_Row]:
+    lines = (line for block in text_blocks(path, BATCH_BYTES) for line in decode(block).split("\n")[:-1])
+    for number, line in enumerate(lines, 1):
+        if line := line.partition("#")[0].strip():
+            try:
+                if not (parts := _ROW.fullmatch(line)) or "," in parts[1]:
+                    raise ValueError
+                pairs = np.array(parts[2].replace(":", " ").split(), float).reshape(-1, 2)
+                float(parts[1])
+            except ValueError:
+                raise InputError(
+                    f"{path}, line {number} is not one number and then index:value pairs: {line[:60]}"
+                ) from None
+            yield number, parts[1], pairs
+
+
+def _batches(path: str, low: int, width: int, numeric: Sequence[int], textual: Sequence[int]) -> Iterator[Batch]:
+    rows = _rows(path)
+    while batch := list(islice(rows, max(BATCH_BYTES // (8 * width + 512), 1))):
+        values = np.zeros((len(batch), width))
+        for row, (_, label, pairs) in enumerate(batch):
+            values[row, pairs[:, 0].astype(int) - low], values[row, -1] = pairs[:, 1], float(label)
+        texts = {column: pa.array(values[:, column]).cast(pa.string()) for column in textual}
+        yield Batch(values[:, numeric], texts, [f"line {number}" for number, _, _ in batch].__getitem__)

@@ -1,0 +1,42 @@
+"""What a user may say about tables. Importing it does not need pyarrow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """What is None is found from the file."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Columns by name or position."""
+
+    y: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    text: Sequence[str] = ()
+    keep: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Policy:
+    skip_missing: bool = False
+    fill: float | None = None
+    unseen: Literal["error", "skip", "zeros", "learn"] = "error"
+    """A category is learnt only while there is no earlier recipe to keep to."""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    files: Sequence[str]
+    y_files: Sequence[str]
+    text: TextOptions
+    choices: Choices
+    policy: Policy

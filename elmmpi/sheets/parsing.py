@@ -1,0 +1,157 @@
+"""The rows of a text table, block by block and on several threads.
+
+pyarrow parses a block that is plain. Any other is gone through cell by cell, which forgives more and knows the lines.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from elmmpi.parallel.resources import allowed_cores
+from elmmpi.settings.errors import InputError
+from elmmpi.settings.text import decode
+from elmmpi.sheets import dialect
+from elmmpi.sheets.cells import GAPS, Notation, is_number
+from elmmpi.sheets.dialect import Line
+from elmmpi.sheets.sheet import BATCH_BYTES, Batch, place
+from elmmpi.sheets.streams import text_blocks
+
+_MOST_THREADS = 6
+
+
+@dataclass(frozen=True)
+class Parser:
+    path: str
+    encoding: str | None
+    separator: str
+    notation: Notation
+    first_line: int
+    width: int
+    """The cells in a line."""
+    used: list[int]
+    """Which of them are the sheet's columns."""
+    names: tuple[str, ...] | None
+    header: list[str] | None
+
+    def batches(self, numeric: Sequence[int], textual: Sequence[int]) -> Iterator[Batch]:
+        threads = min(len(allowed_cores()), _MOST_THREADS)
+        parse = partial(self._batch, numeric, textual, self._arrow_options(numeric, textual))
+        coming: deque[Future[Batch]] = deque()
+        with closing(text_blocks(self.path, BATCH_BYTES, self.encoding)) as blocks, ThreadPoolExecutor(threads) as pool:
+            line = 1
+            for block in blocks:
+                start = 0
+                while line < self.first_line and start < len(block):
+                    start, line = block.index(b"\n", start) + 1, line + 1
+                coming.append(pool.submit(parse, block := block[start:], line))
+                line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+                if len(coming) > threads:
+                    yield coming.popleft().result()
+            while coming:
+                yield coming.popleft().result()
+
+    def _batch(
+        self,
+        numeric: Sequence[int],
+        textual: Sequence[int],
+        options: pyarrow.csv.ConvertOptions,
+        block: bytes,
+        line: int,
+    ) -> Batch:
+        def where(row: int) -> str:
+            return f"line {self._lines(block, line)[row].number}"
+
+        with suppress(pa.ArrowInvalid, pa.ArrowKeyError):
+            if plain := self._plain(block, options, len(numeric)):
+                return Batch(plain[0], dict(zip(textual, plain[1], strict=True)), where)
+        lines = self._lines(block, line)
+        numbers = np.empty((len(lines), len(numeric)))
+        for position, column in enumerate(numeric):
+            numbers[:, position] = self._numbers(lines, column)
+        texts = {column: pa.array(self._cells(lines, column), pa.string()) for column in textual}
+        return Batch(numbers, texts, where)
+
+    def _arrow_options(self, numeric: Sequence[int], textual: Sequence[int]) -> pyarrow.csv.ConvertOptions:
+        types = {f"f{self.used[column]}": pa.float64() for column in numeric}
+        types |= {f"f{self.used[column]}": pa.string() for column in textual}
+        return pyarrow.csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=GAPS, decimal_point=self.notation.decimal
+        )
+
+    def _plain(
+        self, block: bytes, options: pyarrow.csv.ConvertOptions, count: int
+    ) -> tuple[np.ndarray, list[pa.Array]] | None:
+        """The first `count` columns as numbers and the others as text, unless pyarrow might read them otherwise."""
+        block = dialect.squeezed(block) if self.separator == " " else block
+        has_quotes = b'"' in block
+        if has_quotes and (block.count(b'"') % 2 or b'="' in block or f'{self.separator} "'.encode() in block):
+            return None
+        names = [f"f{position}" for position in range(self.width)]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=has_quotes),
+            options,
+        )
+        if not table.num_rows:
+            return None
+        (batch,) = table.combine_chunks().to_batches()
+        texts = [pc.utf8_trim_whitespace(column) for column in batch.columns[count:]]
+        numbers = np.empty((len(batch), 0))
+        if count:
+            numbers = batch.select(range(count)).to_tensor(null_to_nan=True).to_numpy()
+        elif self.header and any(pc.any(pc.is_in(column, pa.array(self.header))).as_py() for column in texts):
+            return None  # with no column of numbers, nothing else would show a repeated header
+        # A line of separators alone is blank, and not a row of gaps.
+        maybe_blank = np.flatnonzero(np.isnan(numbers[:, :1]).all(axis=1))
+        blank = maybe_blank[np.isnan(numbers[maybe_blank]).all(axis=1)]
+        for column in texts if len(blank) else ():
+            blank = blank[pc.binary_length(column).to_numpy()[blank] == 0]
+        return None if len(blank) else (numbers, texts)
+
+    def _lines(self, block: bytes, first: int) -> list[Line]:
+        """Without comments, and without the header where files were joined end to end."""
+        lines = []
+        for line in dialect.split(decode(block), self.separator, self.path, first, strict=block.count(b'"') % 2 == 1):
+            is_whole = len(line.cells) >= min(self.used[-1] + 1, self.width) and not any(line.cells[self.width :])
+            if line.cells == self.header or (line.cells[0].startswith("#") and (not is_whole or line.filled == 1)):
+                continue
+            if not is_whole:
+                raise InputError(
+                    f"{self.path}, line {line.number} has {len(line.cells)} cells, but the other rows have "
+                    f"{self.width}. Mend or remove it; a cell that holds the separator needs quotes."
+                )
+            lines.append(line)
+        return lines
+
+    def _cells(self, lines: list[Line], column: int) -> list[str]:
+        at = self.used[column]
+        return [line.cells[at] if at < len(line.cells) else "" for line in lines]
+
+    def _numbers(self, lines: list[Line], column: int) -> list[float]:
+        cells = self._cells(lines, column)
+        values = {cell: self.notation.number(cell) for cell in set(cells)}
+        if None in values.values():
+            line, cell = next((line, cell) for line, cell in zip(lines, cells, strict=True) if values[cell] is None)
+            raise not_a_number(place(self.path, f"line {line.number}", self.names, column), cell, self.notation)
+        return [math.nan if (value := values[cell]) is None else value for cell in cells]
+
+
+def not_a_number(where: str, cell: str, notation: Notation) -> InputError:
+    if is_number(cell):
+        return InputError(
+            f"{where} is '{cell}', but the decimal mark is '{notation.decimal}'. Mend it, or give --decimal."
+        )
+    return InputError(
+        f"{where} is '{cell[:60]}', in a column of numbers. Mend it; or make the column categories with --text, or "
+        "leave it out with --drop."
+    )

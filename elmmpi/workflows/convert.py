@@ -1,0 +1,154 @@
+"""Turning tables into one HDF5 file, in bounded memory."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from elmmpi.data import paths
+from elmmpi.hdf5.datasets import RECIPE
+from elmmpi.hdf5.decoding import read_list
+from elmmpi.hdf5.opening import open_file
+from elmmpi.network.model import Head
+from elmmpi.network.model_file import is_model, read_head
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.sheets.encoder import Encoder, Outgrown, require_few_classes
+from elmmpi.sheets.formats import open_sheet, paired
+from elmmpi.sheets.options import Conversion
+from elmmpi.sheets.recipe import Column, Recipe
+from elmmpi.sheets.roles import Places, first_recipe, locate
+from elmmpi.sheets.sheet import Sheet
+from elmmpi.state.atomic import replacing, require_writable
+from elmmpi.state.hdf5_output import writing_hdf5
+from elmmpi.workflows.console import Console, counted
+from elmmpi.workflows.converted_file import ConvertedFile, Split, require_replaceable
+from elmmpi.workflows.guards import require_apart
+from elmmpi.workflows.info import Lines
+
+
+def convert(conversion: Conversion, out: Path, like: Path | None = None, split: Split | None = None) -> Lines:
+    require_apart(out, [*paths.expand([*conversion.files, *conversion.y_files]), *filter(None, [like])])
+    require_writable(out, "data")
+    require_replaceable(out)
+    converter = Converter(conversion, _recipe_in(like) if like else None)
+    with replacing(out) as temporary:
+        rows = converter.write(temporary, split)
+    where = "/X and /y" if converter.has_targets else "/X"
+    wrote = f"{out}: {counted(rows[''], 'row')} in {where}"
+    if split:
+        wrote += f", and {rows['test/']:,} in {where.replace('/', '/test/')}"
+    return [*converter.describe(), ("Wrote", wrote)]
+
+
+def recipe_for(model: Head, origin: Path) -> Recipe:
+    """That of its training data or, if they were not converted, one with numbers for all its inputs."""
+    has_labels = model.classes is not None and model.classes.dtype.kind == "U"
+    if model.heading.recipe:
+        return Recipe.from_json(model.heading.recipe, origin)
+    inputs = [Column(name, "input") for name in model.input_names or map(str, range(1, model.inputs + 1))]
+    names = model.output_names if model.input_names and model.output_names else ()
+    targets = [Column(name, "target") for name in names]
+    return Recipe((*inputs, *targets), named=model.input_names is not None, text_labels=has_labels)
+
+
+class Converter:
+    """Without a recipe it makes one from the first file, and learns the categories from all."""
+
+    def __init__(self, conversion: Conversion, recipe: Recipe | None, wants_targets: bool = True) -> None:
+        choices, fill = conversion.choices, conversion.policy.fill
+        self._policy = conversion.policy if recipe else replace(conversion.policy, unseen="learn")
+        self._sheets: list[tuple[Sheet, Places]] = []
+        mentioned = [*choices.y, *choices.drop, *choices.text, *choices.keep]
+        for path, y_path in paired(paths.expand(conversion.files), paths.expand(conversion.y_files)):
+            sheet = open_sheet(path, y_path, conversion.text, mentioned, recipe)
+            recipe = recipe or first_recipe(sheet, choices)
+            places = locate(recipe, sheet, choices)
+            self._sheets.append((sheet, places if wants_targets else replace(places, targets=[])))
+        assert recipe
+        self._recipe = recipe if fill is None else replace(recipe, fill=fill)
+        self._rows = self._skipped = 0
+        self._labels: set[str] = set()
+        self._require_alike()
+
+    @property
+    def has_targets(self) -> bool:
+        return bool(self._sheets[0][1].targets)
+
+    @property
+    def carried(self) -> list[str]:
+        return list(self._sheets[0][1].carried)
+
+    def write(self, path: Path, split: Split | None = None, keep_skipped: bool = False) -> dict[str, int]:
+        """The rows in each part. Most files show all their categories early, and are then read only once."""
+        if self._policy.unseen == "learn":
+            self._recipe = self._encoder(*self._sheets[0]).learned(most_batches=1)
+        try:
+            return self._attempt(path, split, keep_skipped)
+        except Outgrown:
+            for sheet, places in self._sheets:
+                self._recipe = self._encoder(sheet, places).learned()
+            return self._attempt(path, split, keep_skipped)
+
+    def describe(self) -> Lines:
+        recipe, (sheet, places) = self._recipe, self._sheets[0]
+        lines = [("Read", f"{one.path}: {', '.join(one.notes)}") for one, _ in self._sheets[:5]]
+        inputs = f"{len(recipe.input_names):,}, from {counted(len(recipe.of('input')), 'column')}"
+        if texts := [f"{column.name} ({len(column.categories)})" for column in recipe.of("input") if column.is_text]:
+            inputs += f"; one-hot: {listing(texts)}"
+        kind = counted(len(self._labels), "text label") if self._labels else "numbers"
+        target = f"{listing(map(sheet.name, places.targets))}: {kind}" if places.targets else "none; --y names it"
+        lines += [("Inputs", inputs), ("Target", target)]
+        if places.carried:
+            lines.append(("Dropped", f"{listing(places.carried)}, which predict --keep can pass on"))
+        if self._skipped:
+            lines.append(("Skipped", counted(self._skipped, "row")))
+        return lines
+
+    def _attempt(self, path: Path, split: Split | None, keep_skipped: bool) -> dict[str, int]:
+        self._rows = self._skipped = 0
+        with writing_hdf5(path) as (file, check):
+            output = ConvertedFile(file, check, split)
+            for sheet, places in self._sheets:
+                is_image = len(sheet.row_shape) > 1 and places.inputs == list(range(np.prod(sheet.row_shape)))
+                for piece in self._encoder(sheet, places).pieces():
+                    x = piece.x.reshape(-1, *self._sheets[0][0].row_shape) if is_image else piece.x
+                    if keep_skipped and piece.skipped.any():
+                        x = x.astype(float)
+                        x[piece.skipped] = np.nan
+                    if piece.y is not None and not isinstance(piece.y, np.ndarray):
+                        require_few_classes(self._labels, piece.y.filter(~piece.skipped), sheet.path)
+                    output.append(replace(piece, x=x), ~piece.skipped | keep_skipped)
+                    self._rows, self._skipped = self._rows + len(x), self._skipped + int(piece.skipped.sum())
+            if not output.rows[""]:
+                raise InputError(f"{self._sheets[0][0].path}: no rows are left, of {self._rows:,}.")
+            output.finish(self._recipe)
+        for column in self._recipe.of("input") if self._policy.unseen == "learn" else ():
+            if len(column.categories) > max(self._rows / 2, 10):
+                Console(speaks=True).warn(
+                    f"Most rows have their own category in {column.name}. If it is an id, --drop it."
+                )
+        return output.rows
+
+    def _encoder(self, sheet: Sheet, places: Places) -> Encoder:
+        return Encoder(sheet, self._recipe, places, self._policy)
+
+    def _require_alike(self) -> None:
+        first, own = self._sheets[0]
+        for sheet, places in self._sheets[1:]:
+            if (len(places.targets), places.carried.keys()) != (len(own.targets), own.carried.keys()):
+                raise InputError(f"{sheet.path} does not have the same target and dropped columns as {first.path}.")
+            if sheet.row_shape != first.row_shape and max(len(sheet.row_shape), len(first.row_shape)) > 1:
+                raise InputError(f"The rows of {sheet.path} and {first.path} have different shapes.")
+            if self._policy.unseen == "learn" and len(sheet.kinds) > len(first.kinds):
+                raise InputError(
+                    f"{sheet.path} has {len(sheet.kinds)} columns, but {first.path} has {len(first.kinds)}."
+                )
+
+
+def _recipe_in(path: Path) -> Recipe:
+    with open_file(path) as file:
+        if (name := RECIPE.format("X")) in file:
+            return Recipe.from_json(read_list(file[name])[0], path)
+        if not is_model(file):
+            raise InputError(f"--like {path} is neither a file that convert wrote nor a model.")
+    return recipe_for(read_head(path), path)

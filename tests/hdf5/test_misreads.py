@@ -1,0 +1,125 @@
+"""What HDF5 would hand over as plausible numbers, and must be refused."""
+
+import os
+import pickle
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csc_matrix
+
+from tests.hdf5.writers import NAMES, WORDS, X, Y, anndata_dense, frame, netcdf_packed, plain
+
+pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
+FRAME = {"table": "df", "y": "label"}
+HOLE = np.arange(len(X)) == 41
+
+
+def run(work, **keys):
+    return work.config(data__train={"file": "b.h5", **keys}).run("train")
+
+
+@pytest.mark.parametrize(("chunks", "words"), [((10, 12), "2 of its 7 chunks were never written"), (None, "never")])
+def test_what_was_never_written_is_refused(work, chunks, words):
+    work.data("a.h5", X, Y)
+    work.train()
+    with h5py.File(work.folder / "b.h5", "w") as file:
+        file["y"], x = Y, file.create_dataset("X", X.shape, float, chunks=chunks)
+        if chunks:
+            x[:50] = X[:50]
+    work.command("predict", "model.h5", "b.h5", "--out", "p.h5").refused(words)
+    run(work).refused(words)
+    assert words in work.run("plan", "--ranks", 2).ok().err
+
+
+@pytest.mark.parametrize(("mapped", "stored", "words"), [(60, 60, "fill only 720 of its 840"), (70, 60, "too short")])
+def test_a_virtual_dataset_with_a_gap_is_refused(work, mapped, stored, words):
+    plain(work.folder / "part.h5", X=X[:stored])
+    layout = h5py.VirtualLayout(X.shape, float)
+    layout[:mapped] = h5py.VirtualSource("part.h5", "X", (mapped, 12))
+    with h5py.File(work.folder / "b.h5", "w") as file:
+        file["y"] = Y
+        file.create_virtual_dataset("X", layout)
+    run(work).refused(words)
+
+
+def with_fill_value(path):
+    return netcdf_packed(path, np.ma.masked_array(X, HOLE[:, None] & (np.arange(12) == 7)))[0], Y, "X[41, 7]"
+
+
+def without_a_category(path):
+    return anndata_dense(path, labels=np.where(HOLE, None, WORDS))[0], WORDS, "obs/label/codes[41]"
+
+
+def without_a_word(path, form="table"):
+    frame(np.where(HOLE, None, WORDS)).to_hdf(path, key="df", format=form)
+    return FRAME, WORDS, "df[41, 'label']"
+
+
+def without_a_pickled_word(path):
+    return without_a_word(path, "fixed")
+
+
+@pytest.mark.parametrize("write", [with_fill_value, without_a_category, without_a_word, without_a_pickled_word])
+def test_a_mark_for_no_value_is_refused_or_skipped(work, write):
+    keys, labels, place = write(work.folder / "b.h5")
+    run(work, **keys).refused(f"{place} is missing", "fill value")
+    work.train("--set", "data.missing=skip")
+    assert work.reference().distance(X[~HOLE], labels[~HOLE]) < 1e-9
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_square_matrix_needs_its_orientation(work, transposed):
+    plain(work.folder / "b.h5", X=X[:12], y=Y[:12])
+    run(work).refused("(12, 12)", "transposed")
+    run(work, transposed=transposed).ok()
+    assert work.reference().distance(X[:12].T if transposed else X[:12], Y[:12]) < 1e-9
+
+
+def test_shards_in_another_column_order_are_refused_unless_the_columns_are_listed(work):
+    frame()[:30].to_hdf(work.folder / "b1.h5", key="df")
+    frame()[30:].iloc[:, ::-1].to_hdf(work.folder / "b2.h5", key="df")
+    run(work, file="b?.h5", **FRAME).refused("b2.h5", "another order", "'x5', and not 'y0'")
+    run(work, file="b1.h5", **FRAME).ok()
+    work.run("update", "--set", f"data.train.file={work.folder}/b?.h5").refused("another order")
+    run(work, file="b?.h5", x=NAMES, **FRAME).ok()
+    assert work.reference().distance(X, Y) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("more", "keys", "words"),
+    [
+        ({"when": pd.Timestamp("2020-01-01")}, FRAME, "df['when'] holds times"),
+        ({"id": "a"}, FRAME, "df['id'] holds text"),
+        ({}, FRAME | {"y": "lable"}, "Did you mean 'label'?"),
+        ({}, {"table": "frame"}, "has no table 'frame'"),
+        ({}, {"x": "df"}, "`table: df`"),
+    ],
+)
+@pytest.mark.parametrize("form", ["fixed", "table"])
+def test_a_column_that_is_no_number_or_is_not_there_is_named(work, form, more, keys, words):
+    frame().assign(**more).to_hdf(work.folder / "b.h5", key="df", format=form)
+    run(work, **keys).refused(words)
+
+
+def test_matlab_text_and_sparse_columns_are_refused(work):
+    plain(work.folder / "b.h5", X=X.T, y=(Y[None] + 96).astype("u2"))
+    with h5py.File(work.folder / "b.h5", "r+") as file:
+        file["y"].attrs["MATLAB_class"] = np.bytes_("char")
+    run(work).refused("MATLAB char")
+    run(work, **anndata_dense(work.folder / "b.h5", csc_matrix)[0]).refused("sparse by columns")
+
+
+@pytest.mark.parametrize("attribute", ["values_cols", "non_index_axes"])
+def test_no_code_in_a_pickled_attribute_runs(work, attribute):
+    class Folder:
+        def __reduce__(self):
+            return os.mkdir, (str(work.folder / "ran"),)
+
+    frame().to_hdf(work.folder / "b.h5", key="df", format="table")
+    with h5py.File(work.folder / "b.h5", "r+") as file:
+        file["df"].attrs[attribute] = np.bytes_(pickle.dumps(Folder(), 0))
+    run(work, **FRAME).refused("damaged")
+    work.command("info", "b.h5").ok()
+    assert not (work.folder / "ran").exists()

@@ -1,0 +1,163 @@
+"""CSV as people save it."""
+
+import bz2
+import csv
+import gzip
+import io
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from elmmpi.sheets.cells import COMMA, POINT, Notation
+
+ROWS = [[1.5 * row - 4, ["café", "tea"][row % 3 == 1], 1000 + 7 * row % 11, "ab"[row % 2]] for row in range(24)]
+HEADER = "size,drink,count,label\n"
+BODY = "".join(",".join(map(str, row)) + "\n" for row in ROWS)
+TEXT = HEADER + BODY
+EXPECTED = np.array([[size, drink == "café", drink == "tea", count] for size, drink, count, _ in ROWS])
+GERMAN = TEXT.replace(",", ";").replace(".", ",")
+FORMS = {
+    "plain": TEXT,
+    "no header": BODY,
+    "tabs": TEXT.replace(",", "\t"),
+    "bars": TEXT.replace(",", " | "),
+    "aligned": "".join("".join(cell.rjust(9) for cell in line.split(",")) + "\n" for line in TEXT.splitlines()),
+    "decimal commas": GERMAN,
+    "decimal commas, no header": GERMAN.partition("\n")[2],
+    "decimal commas in quotes": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', TEXT),
+    "thousands": re.sub(r";1(\d\d\d);", r";1.\1;", GERMAN),
+    "thousands in quotes": re.sub(r",1(\d\d\d),", r',"1,\1",', TEXT),
+    "Excel's hint": "sep=;\r\n" + GERMAN,
+    "BOM and CRLF": "\ufeff" + TEXT.replace("\n", "\r\n"),
+    "bare CR": TEXT.replace("\n", "\r"),
+    "Windows-1252": TEXT.encode("cp1252"),
+    "UTF-16": TEXT.replace(",", "\t").encode("utf-16"),
+    "decomposed accents": TEXT.replace("é", "e\u0301"),
+    "padding": TEXT.replace(",", " , "),
+    "all quoted, with spaces": re.sub(r"[^,\n]+", lambda cell: f'"{cell[0]}"', TEXT).replace(",", ", "),
+    "blank lines": "\n\n" + TEXT.replace("b\n", "b\n\n,,,\n  \n") + "\n",
+    "no last line end": TEXT.rstrip(),
+    "title": "Drinks, as ordered\nExported 2024-01-01\n\n" + TEXT,
+    "padded title": "Drinks,,,\n,,,\n" + TEXT,
+    "title, no header": "Drinks\n" + BODY,
+    "units": HEADER + "ml,,pieces,\n" + BODY,
+    "dashes for units": HEADER + "-,,-,\n" + BODY,
+    "comments": "# made by hand\n# " + TEXT.replace("a\n", "a\n# checked\n", 1),
+    "trailing separators": TEXT.replace("\n", ",\n"),
+    "trailing separators below the header": HEADER + BODY.replace("\n", ",\n"),
+    "empty margin": "".join(f",{line},,\n" for line in TEXT.splitlines()),
+    "pandas' index": "," + HEADER + "".join(f"{row},{line}\n" for row, line in enumerate(BODY.splitlines())),
+    "R's row names": HEADER + "".join(f'"r{row}",{line}\n' for row, line in enumerate(BODY.splitlines())),
+    "joined files": HEADER + BODY.replace("b\n", "b\n" + HEADER, 2),
+    "gzip": gzip.compress(TEXT.encode()),
+    "bzip2": bz2.compress(GERMAN.encode("cp1252")),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_like_the_plain_file(desk, small_blocks, form):
+    desk.write(FORMS[form]).convert("--y", -1).ok()
+    np.testing.assert_array_equal(desk.read("X"), EXPECTED)
+    assert desk.read("y").tolist() == [row[-1] for row in ROWS]
+    if "no header" not in form:
+        assert desk.read("X_names").tolist() == ["size", "drink=café", "drink=tea", "count"]
+
+
+@pytest.mark.parametrize(
+    ("notation", "cell", "value"),
+    [
+        (POINT, "1,234.5", 1234.5),
+        (POINT, "($1,200)", -1200),
+        (POINT, "−12.5%", -0.125),
+        (POINT, "1.5D+02", 150),
+        (POINT, "1'234", 1234),
+        (COMMA, "1.234", 1234),
+        (COMMA, "1\u202f234,5 €", 1234.5),
+        (Notation(), "1,234", None),
+        (POINT, "1,5", None),
+        (COMMA, "1.5", None),
+        (POINT, "1_0", None),
+        (POINT, "1.2.3", None),
+        (POINT, "--1", None),
+    ],
+)
+def test_a_dressed_number_has_its_value_or_is_none(notation, cell, value):
+    assert notation.number(cell) == value
+
+
+@pytest.mark.parametrize(
+    ("text", "phrases", "option", "x"),
+    [
+        ("a;y\n1,234;1\n2,500;2\n", ["decimals or thousands"], ["--decimal", ","], [1.234, 2.5]),
+        ("a;y\n1.234;1\n2.500;2\n", ["decimals or thousands"], ["--decimal", ","], [1234, 2500]),
+        ("0,1,2\n5,3,1\n7,1,0\n", ["line 1", "header or a row"], ["--header"], [5, 3, 7, 1]),
+        ("0,1,2\n5,3,1\n7,1,0\n", ["line 1", "header or a row"], ["--no-header"], [0, 1, 5, 3, 7, 1]),
+        ("a,y\n2,1\n4,2\n\nmore,1\n", ["line 5, column 0 (a) is 'more'"], ["--text", "a"], np.eye(3).ravel()),
+        ("a,b,y\n1,2020-01-01,1\n2,2020-01-02,2\n", ["column b holds dates"], ["--drop", "b"], [1, 2]),
+        ("a,b,y\n1,2,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "-1"], [1, 2, 3, -1]),
+        ("1,2,1\n3,NA,2\n", ["line 2, column 1", "--missing skip"], ["--missing", "skip"], [1, 2]),
+        ("a,b,y\n1,u,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "0"], [1, 1, 3, 0]),
+        ("a,y\n1,1\n3,\n4,2\n", ["line 3, column 1 (y) is empty"], ["--missing", "skip"], [1, 4]),
+        ("a,y\n1,x\n2,y\n".encode("utf-16-le"), ["--encoding"], ["--encoding", "utf-16-le"], [1, 2]),
+    ],
+)
+def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, option, x):
+    desk.write(text).convert("--y", -1).refused(*phrases)
+    assert [path.name for path in desk.folder.iterdir()] == ["t.csv"]
+    desk.convert("--y", -1, *option).ok()
+    assert desk.read("X").ravel().tolist() == list(x)
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        (TEXT + "1,tea,2\n", "line 26 has 3 cells"),
+        (HEADER + "1,5,tea,2,a\n" + BODY, "line 2 has 5 cells"),
+        (HEADER + "1,tea,2x,a\n" + BODY, "line 2, column 2 (count) is '2x'"),
+        ("1.5,tea,2x,a\n" + BODY, "header or a row"),
+        ("1x,tea,2x,a\n" + BODY, "header or a row"),
+        (HEADER + ",tea,,a\n" + BODY, "line 2, column 0 (size) is empty"),
+        (TEXT + "Total,,5,\n", "line 26, column 0 (size) is 'Total'"),
+        (TEXT + '1,tea,2,"a\n3,tea,4,b\n', "line 26: a quote is not closed"),
+        (TEXT + "318,Total,24120,a\n", "seems to hold sums"),
+        (HEADER, "no rows"),
+        ("\n", "is empty"),
+        (gzip.compress(TEXT.encode())[:-20], "cannot be read"),
+        (b"PK\x03\x04", "save the sheet as CSV"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_its_place(desk, small_blocks, text, phrase):
+    desk.write(text).convert("--y", -1).refused(phrase)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1", "2"] * 40 + ["01"], ["1", "2"] * 40 + ["01"]),
+        (["1", "2"] * 40 + ["a longer label" * 20], ["1", "2"] * 40 + ["a longer label" * 20]),
+        (["+1", "-1", str(2**59 + 1)], [1, -1, 2**59 + 1]),
+        (["1", "2"] * 40 + ["2.5"], [1.0, 2.0] * 40 + [2.5]),
+        (["NA", "EU", "None"], ["NA", "EU", "None"]),
+    ],
+)
+def test_targets_stay_as_written_wherever_their_kind_shows(desk, small_blocks, cells, expected):
+    desk.write("x,y\n" + "".join(f"{row},{cell}\n" for row, cell in enumerate(cells))).convert("--y", "y").ok()
+    assert repr(desk.read("y").tolist()) == repr(expected)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.text('ab ,;"\n=é', max_size=30).map(lambda text: f"w{text}w"), min_size=14, max_size=30),
+    st.sampled_from(",;\t"),
+    st.integers(0, 2**32 - 1),
+)
+def test_what_pythons_csv_module_writes_comes_back(desk, small_blocks, words, separator, seed):
+    rng = np.random.default_rng(seed)
+    numbers, text = rng.standard_normal((len(words), 2)) * 10.0 ** rng.integers(-30, 30), io.StringIO()
+    rows = [[*pair, word] for pair, word in zip(numbers.tolist(), words, strict=True)]
+    csv.writer(text, delimiter=separator).writerows([["a", "b", "y"], *rows])
+    desk.write(text.getvalue()).convert("--y", "y").ok()
+    assert desk.read("y").tolist() == words and (desk.read("X") == numbers).all()
