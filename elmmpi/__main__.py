@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from elmmpi import __version__
 from elmmpi.cli.arguments import Parser
 
-COMMANDS = ("train", "grow", "update", "merge", "plan", "predict", "evaluate", "info", "convert")
+COMMANDS = ("train", "grow", "update", "merge", "plan", "predict", "evaluate", "info", "convert", "report")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

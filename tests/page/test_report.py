@@ -1,0 +1,60 @@
+from html.parser import HTMLParser
+
+import h5py
+import numpy as np
+import pytest
+from sklearn.metrics import confusion_matrix
+
+import elmmpi
+from tests.support import classes, targets
+
+
+class Page(HTMLParser):
+    def __init__(self, work):
+        super().__init__()
+        self.tags, self.sources, self.rows, self.text = set(), [], [], []
+        work.command("report", "model.h5", "--out", "r.html").ok()
+        self.feed((work.folder / "r.html").read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for key, value in attributes if key in ("src", "href")]
+        self.rows += [[]] * (tag == "tr")
+
+    def handle_data(self, text):
+        self.text.append(text)
+        for row in self.rows[-1:]:
+            row.append(text)
+
+
+def test_the_page_has_the_confusion_matrix_and_labels_stay_text(work):
+    labels = ("</td><script>a()</script>", "<i>$x^$", 'a"&amp;')
+    x, y = classes(90, labels=labels)
+    work.data("a.h5", x, y)
+    work.config(data__test="a.h5", solver={}).train()
+    page, counts = Page(work), confusion_matrix(y, elmmpi.load(work.model).predict(x))
+    assert not {"script", "i", "link"} & page.tags
+    assert len(page.sources) == 3 and all(source.startswith("data:image/svg") for source in page.sources)
+    for label, row in zip(labels, counts, strict=True):
+        assert [label, *(str(count or "·") for count in row)] in [cells[:4] for cells in page.rows]
+    assert f"{1 - np.trace(counts) / 90:.2%}" in page.text and any("neurons: 23" in text for text in page.text)
+
+
+def test_the_residuals_are_those_of_the_test_rows(work):
+    x, y = targets(1100, outputs=1)
+    work.data("a.h5", x, y)
+    work.config(task="regression", data__test="a.h5", layout__chunk_rows=100).train()
+    sample = elmmpi.load(work.model).record["residuals"]["test"]
+    np.testing.assert_allclose([sample["targets"], sample["predictions"]], [y[::3], work.reference().scores(x[::3])])
+    assert "target 0: 367 of the test rows." in Page(work).text
+
+
+@pytest.mark.parametrize("task", ["regression", "multilabel"])
+def test_a_model_with_nothing_but_its_weights_gets_a_page_that_replaces_only_a_report(work, task):
+    work.data("a.h5", work.rows["a.h5"][0], work.rows["a.h5"][0][:, :2] > 0)
+    work.config(task=task, data__validation="a.h5").train()
+    assert "Metrics" in Page(work).text
+    with h5py.File(work.model, "r+") as file:
+        del file["run"], file["calibration"]
+    assert "Metrics" not in Page(work).text
+    work.command("report", "model.h5", "--out", "config.yaml").refused("something other than a report")
