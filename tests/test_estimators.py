@@ -1,0 +1,78 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import elmmpi
+from elmmpi.estimators import ELMClassifier, ELMRegressor
+from elmmpi.solver.primal import RowAdder
+from tests.support import classes, targets
+from tools.bench.reference import Reference
+
+QUICK = {"neurons": 20, "ridge": 0.5, "calibrate": False}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [ELMClassifier, ELMRegressor])
+def test_scikit_learns_own_checks_pass(kind):
+    results = check_estimator(kind(neurons=40, ridge=1.0, calibrate=False))
+    assert sum(result["status"] == "passed" for result in results) > 50
+
+
+def test_the_fit_is_scikit_learns_ridge_on_the_hidden_layer():
+    (x, y), weight = targets(150), np.arange(150) % 4
+    fitted = ELMRegressor(**QUICK).fit(x, y, sample_weight=weight)
+    h = fitted.model_.transform(x)
+    np.testing.assert_allclose(fitted.predict(x), Ridge(0.5).fit(h, y, weight).predict(h), rtol=1e-10)
+
+
+def test_it_saves_the_model_that_train_writes(work):
+    x, y = work.rows["a.h5"]
+    frame = pd.DataFrame(x, columns=list("abcde"))
+    ELMClassifier(23, ridge=0.1).fit(frame, pd.Series(y)).save(work.folder / "saved.h5")
+    saved, trained = elmmpi.load(work.folder / "saved.h5"), elmmpi.fit(work.path)
+    np.testing.assert_allclose(saved.weights, trained.weights, atol=1e-12)
+    assert saved.input_names == tuple("abcde") and (saved.predict(frame.iloc[:, ::-1]) == trained.predict(x)).all()
+
+
+def test_batches_add_up_through_a_lone_class_a_repeat_a_new_class_and_a_pickle(tmp_path):
+    x, y = classes(120, labels=("a", "b", "é"))
+    order = np.argsort(y, kind="stable")
+    batches = [order[:9], order[9:14], order[50:54], order[14:50], order[14:50], order[54:]]
+    estimator = ELMClassifier(**QUICK)
+    for rows in batches:
+        estimator = pickle.loads(pickle.dumps(estimator.partial_fit(x[rows], y[rows], classes=["a", "b", "c", "é"])))
+    estimator.save(tmp_path / "model.h5")
+    reference, rows = Reference(tmp_path / "model.h5"), np.concatenate(batches)
+    assert reference.distance(x[rows], y[rows]) < 1e-9
+    assert (estimator.predict(x) == reference.classes[reference.scores(x).argmax(axis=1)]).all()
+    with pytest.warns(UserWarning, match="not calibrated"):
+        assert not estimator.predict_proba(x)[:, 2].any()
+    with pytest.raises(ValueError, match="neurons cannot change"):
+        estimator.set_params(neurons=21).partial_fit(x, y)
+
+
+def test_a_warm_start_keeps_its_sums_and_ends_where_a_cold_one_does(monkeypatch):
+    (x, y), start, known = targets(200), RowAdder.__init__, []
+    monkeypatch.setattr(RowAdder, "__init__", lambda self, *rest: (known.append(rest[1].any()), start(self, *rest))[1])
+    warm = ELMRegressor(20, warm_start=True).fit(x, y)
+    steps = [({"neurons": 45}, x, [True]), ({"neurons": 30, "ridge": 2}, x, []), ({}, x + 1, [False])]
+    for change, rows, passes in [*steps, ({"activation": "relu"}, x + 1, [False])]:
+        known.clear()
+        warm.set_params(**change).fit(rows, y)
+        assert known == passes
+        cold = ELMRegressor(**warm.get_params()).fit(rows, y)
+        assert warm.ridge_ == cold.ridge_
+        np.testing.assert_allclose(warm.predict_interval(x), cold.predict_interval(x), rtol=1e-8)
+
+
+def test_a_grid_search_over_a_pipeline_finds_the_larger_network():
+    pipeline = make_pipeline(StandardScaler(), ELMClassifier(**QUICK))
+    search = GridSearchCV(pipeline, {"elmclassifier__neurons": [1, 30]}, cv=2, error_score="raise").fit(*classes(200))
+    assert search.best_params_ == {"elmclassifier__neurons": 30}
