@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.bench import cluster, quality, reuse, scaling, speed
+from tools.bench import cluster, files, quality, reuse, scaling, speed
 from tools.bench.harness import Bench, Figures, script
 
 BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
@@ -24,6 +24,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
         (scaling.ranks, scaling.rows, scaling.big_file, scaling.two_hosts, scaling.cost_model, scaling.projection),
         (reuse.growth, reuse.new_rows, reuse.wide),
         (cluster.stopping, cluster.plan),
+        (files.convert, files.column_chunks),
         (quality.ridge_choice, quality.tuning_cost, quality.rivals, quality.close_race, quality.uncertainty),
         (quality.patches, quality.time_to_the_paper, quality.largest),
     )
