@@ -18,7 +18,7 @@ Curve = Sequence[Mapping[str, float]]
 
 def ridge_curve(curve: Curve, chosen: float) -> Markup:
     """By the loss, which made the choice."""
-    axes, ridges = _axes("ridge", "mean squared error of the scores"), [point["ridge"] for point in curve]
+    axes, ridges = _axes("ridge", "loss"), [point["ridge"] for point in curve]
     axes.plot(ridges, [point["loss"] for point in curve], "o-", color=_BLUE)
     axes.axvline(chosen, color=_GREY, linestyle="--", label=f"used: {chosen:g}")
     if min(ridges) > 0:
