@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from elmmpi.parallel import signals
-from elmmpi.parallel.launcher import launched_rank, start_blas_with_one_thread
+from elmmpi.parallel.launcher import keep_blas_from_spinning, launched_rank
 from elmmpi.settings.errors import ElmError, Stopped
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def run_together(work: Callable[["Team"], str]) -> int:
     signals.listen()
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there a need to collect them on the way out
-    start_blas_with_one_thread()
+    keep_blas_from_spinning()
     from elmmpi.parallel.world import open_team
 
     team = None

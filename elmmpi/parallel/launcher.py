@@ -28,8 +28,13 @@ def launched_rank() -> int:
     return next((int(number) for number in numbers if number.isdigit()), 0)
 
 
-def start_blas_with_one_thread() -> None:
-    """Call before NumPy is imported, or every rank starts a spinning thread for each core of its host."""
+def keep_blas_from_spinning() -> None:
+    """Call before NumPy is imported.
+
+    Otherwise every rank starts a thread for each core of its host, and after each product OpenBLAS's threads spin on
+    the cores that the activations need.
+    """
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")  # 2¹⁸ cycles
     if launched_size() != 1 and not threads_set_by_user():
         os.environ["OPENBLAS_NUM_THREADS"] = _ONE_THREAD_FOR_NOW
 
