@@ -41,7 +41,7 @@ class Scene:
         rng = np.random.default_rng(0)
         x = rng.standard_normal((sum(_ROWS), 200))
         y = (x[:, 0] * x[:, 1] > 0) + 2 * (x[:, 2] > 0)
-        self.rows = {"a": slice(_ROWS[0]), "b": slice(_ROWS[0], None), "ab": slice(None), "c": slice(200)}
+        self.rows = {"a": slice(_ROWS[0]), "b": slice(_ROWS[0], None), "ab": slice(None), "c": slice(210)}
         self.x, self.y = x, y
         for name in "abc":
             with h5py.File(folder / f"{name}.h5", "w") as file:

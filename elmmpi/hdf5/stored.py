@@ -78,16 +78,18 @@ class Stored:
     def reader(self, file: h5py.File, most_rows: int) -> Read:
         """Reads on to the end of a band, up to `most_rows`, and keeps what was not yet asked for."""
         read, band = self._source(file), self.band
-        kept: dict[int, np.ndarray] = {}
+        first, kept = 0, np.empty(0)
 
         def from_band(start: int, stop: int) -> np.ndarray:
-            first = next(iter(kept), None)
-            if first is None or not first <= start < first + len(kept[first]):
-                kept.clear()
-                end = min(-(-stop // band) * band, max(stop, start + most_rows), self.rows)
-                kept[first := start] = read(start, end)
-            part = kept[first][start - first : stop - first].copy()  # a view would keep a spent band in memory
-            return part if start + len(part) == stop else np.concatenate([part, from_band(start + len(part), stop)])
+            nonlocal first, kept
+            parts = []
+            while start < stop:
+                if not first <= start < first + len(kept):
+                    first, kept = start, np.empty(0)  # frees the spent band before the next is read
+                    kept = read(start, min(-(-stop // band) * band, max(stop, start + most_rows), self.rows))
+                parts.append(kept[start - first : stop - first].copy())  # a view would keep its band in memory
+                start += len(parts[-1])
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
         return read if band == 1 else from_band
 
