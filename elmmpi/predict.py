@@ -29,12 +29,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
+        from elmmpi.workflows.console import counted
         from elmmpi.workflows.predict import predict
         from elmmpi.workflows.prediction_files import Extras
 
         extras = Extras(arguments.probabilities, arguments.interval)
         rows = predict(team, arguments.model, data_from(arguments), arguments.out, extras)
-        return f"Wrote the predictions for {rows:,} rows to {arguments.out}."
+        return f"Wrote the predictions for {counted(rows, 'row')} to {arguments.out}."
 
     return run_together(work)
 

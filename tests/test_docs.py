@@ -11,7 +11,7 @@ from tests.support import ROOT, launch
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.M | re.S)
-LAYERS = ["settings", "parallel", "hdf5", "data", "sheets", "network", "solver", "state", "workflows", "page", "cli"]
+LAYERS = re.findall(r"^\| `(\w+)/` \|", (ROOT / "docs" / "code.md").read_text(), re.M)
 
 
 @pytest.fixture(scope="module")

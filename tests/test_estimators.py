@@ -42,9 +42,9 @@ def test_it_saves_the_model_that_train_writes(work):
 
 
 def test_batches_add_up_through_a_lone_class_a_repeat_a_new_class_and_a_pickle(tmp_path):
-    x, y = classes(120, labels=("a", "b", "é"))
+    x, y = classes(420, labels=("a", "b", "é"))
     order = np.argsort(y, kind="stable")
-    batches = [order[:9], order[9:14], order[50:54], order[14:50], order[14:50], order[54:]]
+    batches = [order[:9], order[9:14], order[14:210], order[210:220], order[210:220], order[220:]]
     estimator = ELMClassifier(**QUICK)
     for rows in batches:
         estimator = pickle.loads(pickle.dumps(estimator.partial_fit(x[rows], y[rows], classes=["a", "b", "c", "é"])))
@@ -56,6 +56,28 @@ def test_batches_add_up_through_a_lone_class_a_repeat_a_new_class_and_a_pickle(t
         assert not estimator.predict_proba(x)[:, 2].any()
     with pytest.raises(ValueError, match="neurons cannot change"):
         estimator.set_params(neurons=21).partial_fit(x, y)
+
+
+def test_the_first_rows_may_come_one_by_one():
+    (x, y), estimator = targets(12), ELMRegressor(**QUICK)
+    for row in range(12):
+        estimator.partial_fit(x[[row]], y[[row]])
+    np.testing.assert_allclose(estimator.predict(x), ELMRegressor(**QUICK).fit(x, y).predict(x), rtol=1e-10)
+
+
+def test_a_refused_call_changes_nothing(work):
+    x, y = work.rows["a.h5"]
+    estimator = ELMClassifier(**QUICK).fit(x, y)
+    before, files = estimator.decision_function(x), work.contents()
+    for call in (
+        lambda: estimator.fit(x * np.nan, y),
+        lambda: estimator.partial_fit(x, np.eye(5)[y]),
+        lambda: estimator.set_params(gain=2).partial_fit(x, y + 5),
+        lambda: estimator.save(work.folder / "a.h5"),
+    ):
+        with pytest.raises(ValueError):
+            call()
+        assert np.array_equal(estimator.decision_function(x), before) and work.contents() == files
 
 
 def test_a_warm_start_keeps_its_sums_and_ends_where_a_cold_one_does(monkeypatch):

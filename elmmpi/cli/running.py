@@ -59,7 +59,9 @@ def run_alone(work: Callable[[], str]) -> int:
 def summary(result: "Result") -> str:
     from elmmpi.workflows.info import describe_results, render
 
-    last = f"{result.path}, {result.head.neurons:,} neurons" + ", is already done; nothing to do" * (not result.changed)
+    last = f"{result.path}, {result.head.neurons:,} neurons"
+    if not result.changed:
+        last += ", is already done; nothing to do"
     return render([*describe_results(result.head), ("Model", last)])
 
 

@@ -12,12 +12,12 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     cells = parser.add_argument_group("tables that are not HDF5")
     cells.add_argument("--drop", action="append", metavar="COLUMN", help="not an input, such as an id; repeatable")
-    cells.add_argument("--fill", type=_number, metavar="NUMBER", help="for an empty input; empty text gets no category")
+    cells.add_argument("--fill", type=_number, metavar="NUMBER", help="for an empty number; empty text is a category")
     cells.add_argument(
         "--unseen",
-        choices=["error", "skip", "zeros"],
+        choices=["error", "skip", "commonest"],
         default="error",
-        help="for a category that training did not have: stop, skip the row, or set none of its columns",
+        help="for a category that training did not have: stop, skip the row, or take training's commonest",
     )
     text = parser.add_argument_group("text files, where the file itself leaves doubt")
     text.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether a line names the columns")

@@ -77,7 +77,12 @@ def open_shards(
     if candidates and not like:
         clearest = min(candidates, key=lambda one: (len(one.options), one.way(None) is None))
         like = clearest.shard(task, None).signature
-    return [conformed(one.shard(task, like), like, by_name, entry.x) for one in candidates if like]
+    shards = []
+    for candidate in candidates:
+        assert like
+        shards.append(conformed(candidate.shard(task, like), like, by_name, entry.x))
+        like = like.with_names_of(shards[-1].signature)
+    return shards
 
 
 def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
@@ -94,6 +99,8 @@ def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
             weight = datasets.side_by_side(file if entry.weight and entry.weight in file else y_file, weight_names)
         if not x.parts:
             raise InputError(f"{pair[0]}: {entry.table} has no columns besides y.")
+        if x.table and not entry.table and set(x.stored) & set(y.stored):
+            raise InputError(f"{pair[0]}: {x.table} holds y too. Give it as `table: {x.table}`, and y by its name.")
         options = orientation.readings([x, y, weight], entry.transposed)
         if table is None:
             options = {way: _named(file, y_file, *reading) for way, reading in options.items()}
@@ -103,4 +110,4 @@ def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
 
 
 def _named(file: h5py.File, y_file: h5py.File, x: Frame, y: Frame, weight: Frame) -> orientation.Reading:
-    return datasets.with_names(file, x), datasets.with_names(y_file, y) if y.parts else y, weight
+    return datasets.with_names(file, x), datasets.with_names(y_file, y), weight

@@ -21,10 +21,10 @@ def conformed(shard: FileShard, like: Signature, by_name: bool, listed: Sequence
             x = x.named(inputs, f", which {like.owner} has")
         elif x.width == like.width and not is_renamed:
             raise _other_order(x, inputs, like.owner)
-    if y.names and outputs and y.names != outputs and set(y.names) == set(outputs):
+    if y.names and outputs and y.names != outputs and len(outputs) == y.width > 1:
         if not by_name:
             raise _other_order(y, outputs, like.owner)
-        y = y.named(outputs)
+        y = y.named(outputs) if set(y.names) & set(outputs) else y
     shard = replace(shard, x=x, y=y)
     _require_usable(shard)
     if shard.width != like.width:
@@ -38,7 +38,7 @@ def _other_order(frame: Frame, names: Sequence[str], owner: str) -> InputError:
     position, (own, theirs) = next(
         (at, pair) for at, pair in enumerate(zip(frame.names or (), names, strict=False)) if pair[0] != pair[1]
     )
-    remedy = "List them under x, to match them by name" if frame.table else "If converted, convert it with --like"
+    remedy = "List them under x, to match them by name" if frame.table else "Write them alike, as convert --like does"
     return InputError(
         f"{frame.parts[0].stored.path}: {frame.title} has other columns than {owner}, or another order: its column "
         f"{position} is '{own}', and not '{theirs}'. {remedy}."

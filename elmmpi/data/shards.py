@@ -48,8 +48,7 @@ class FileShard:
     def signature(self) -> Signature:
         first = self.x.parts[0]
         has_classes = self.task == "classification"
-        y_names = None if has_classes and self.y.width > 1 else self.y.names
-        heading = Heading(self.x.names, y_names, self.recipe, first.can_turn and first.stored.transposed)
+        heading = Heading(self.x.names, self.y.names, self.recipe, first.can_turn and first.stored.transposed)
         form = y_form(self.y.parts[0].decoding.is_text if has_classes else None, self.y.width)
         return Signature(self.path, self.width, form, heading)
 
@@ -101,14 +100,15 @@ class FileShard:
             return values.astype(float)
         if values.shape[1] == 1:
             return values[:, 0]
-        values = np.asarray(values)
-        if not (is_one_hot := ((values == 0) | (values == 1)).all(axis=1) & (values.sum(axis=1) == 1)).all():
+        missing, values = np.ma.getmaskarray(np.ma.masked_invalid(values)).any(axis=1), np.asarray(values)
+        is_one_hot = ((values == 0) | (values == 1)).all(axis=1) & (values.sum(axis=1) == 1) | missing
+        if not is_one_hot.all():
             raise InputError(
                 f"{self.y_path}: {self.y.title} has {values.shape[1]} columns, but its row "
                 f"{start + is_one_hot.argmin()} is not one-hot. Classes need one label a row; for several targets, "
                 "set task: regression or multilabel."
             )
-        return values.argmax(axis=1)
+        return np.ma.masked_array(values.argmax(axis=1), missing) if missing.any() else values.argmax(axis=1)
 
 
 def require_complete(shards: Iterable[FileShard]) -> None:

@@ -1,6 +1,6 @@
 """What all rows that meet in one network must have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ class Heading:
 
     inputs: tuple[str, ...] | None = None
     outputs: tuple[str, ...] | None = None
-    """Of the targets, or of the one column of class labels."""
+    """Of the targets, or of the labels' one column or one-hot columns."""
     recipe: str | None = None
     """How `convert` made the inputs from a table, as JSON."""
     transposed: bool = False
@@ -24,6 +24,12 @@ class Signature:
     width: int
     y_form: str
     heading: Heading
+
+    def with_names_of(self, other: "Signature") -> "Signature":
+        """Where this has none, so that the shards that follow are held against each other."""
+        own, theirs = self.heading, other.heading
+        heading = replace(own, inputs=own.inputs or theirs.inputs, outputs=own.outputs or theirs.outputs)
+        return self if heading == own else replace(self, owner=other.owner, heading=heading)
 
     @classmethod
     def of(cls, owner: str, inputs: int, classes: np.ndarray | None, outputs: int, heading: Heading) -> "Signature":

@@ -126,7 +126,7 @@ def _missing(values: np.ndarray) -> np.ndarray | None:
 
 def describe_number(value: Any) -> str:
     if value is np.ma.masked:
-        return "missing: the file has a fill value or a mask there"
+        return "missing: a fill value, out of its valid range, or masked"
     return "NaN" if np.isnan(value) else "infinite"
 
 

@@ -82,24 +82,22 @@ class Frame:
         parts = tuple(replace(self.parts[part], taken=tuple(within for _, within in run)) for part, run in runs)
         return Frame(parts, self.names and tuple(self.names[position] for position in positions), self.table)
 
-    def named(self, names: Iterable[str], reason: str = "") -> "Frame":
-        """These columns. A name also stands for all columns of a field that is an array."""
-        positions: dict[str, list[int]] = {}
-        for position, name in enumerate(self.names or ()):
-            for key in {name, name.rpartition("[")[0] if name.endswith("]") else name}:
-                positions.setdefault(key, []).append(position)
+    def named(self, names: Sequence[str], reason: str = "") -> "Frame":
+        """These columns. The name of a field that is an array stands for all of its columns."""
+        positions, own = self._positions(), self.names or ()
         if absent := [name for name in names if name not in positions]:
             raise InputError(
-                f"{self.parts[0].stored.path}: {self.title} has no column '{absent[0]}'{reason}. Its columns: "
-                f"{listing(self.names or (), 20)}.{suggestion(absent[0], self.names or ())}"
+                f"{self._label} has no column '{absent[0]}'{reason}. Its columns: {listing(own, 20)}."
+                f"{suggestion(absent[0], own)}"
             )
+        if twins := [name for name in names if len(positions[name]) > 1 and own[positions[name][0]] == name]:
+            raise InputError(f"{self._label} has several columns named '{twins[0]}'. Rename them.")
         return self.at([position for name in names for position in positions[name]])
 
     def without(self, names: Iterable[str]) -> "Frame":
-        unwanted = set(names)
-        return self.at(
-            [at for at, name in enumerate(self.names or ()) if not {name, name.rpartition("[")[0]} & unwanted]
-        )
+        positions = self._positions()
+        unwanted = {position for name in names for position in positions.get(name, ())}
+        return self.at([position for position in range(self.width) if position not in unwanted])
 
     def values(self, rows: Mapping[Stored, np.ndarray]) -> np.ndarray:
         parts = [columns.values(rows) for columns in self.parts]
@@ -113,3 +111,16 @@ class Frame:
         if self.table and self.names:
             return f"{one.stored.path}: {self.table}[{'' if row is None else f'{row}, '}'{self.names[column]}']"
         return one.origin if row is None else f"{one.origin}[{one.stored.index(row, (one.taken or (0,))[0])}]"
+
+    @property
+    def _label(self) -> str:
+        return f"{self.parts[0].stored.path}: {self.title}"
+
+    def _positions(self) -> dict[str, list[int]]:
+        by_field: dict[str, list[int]] = {}
+        by_name: dict[str, list[int]] = {}
+        fields = (columns.field for columns in self.parts for _ in range(columns.width))
+        for position, (name, field) in enumerate(zip(self.names or (), fields, strict=False)):
+            by_name.setdefault(name, []).append(position)
+            by_field.setdefault(field or name, []).append(position)
+        return by_field | by_name

@@ -11,11 +11,10 @@ from elmmpi.hdf5.columns import Columns, Frame
 from elmmpi.hdf5.opening import attribute, find_dataset
 from elmmpi.hdf5.packed import SparseRows
 from elmmpi.hdf5.stored import Stored
-from elmmpi.hdf5.tables import is_table
+from elmmpi.hdf5.tables import is_table, open_table
 from elmmpi.settings.errors import InputError
 
-NAMES, RECIPE = "{}_names", "{}_recipe"
-"""The datasets that `convert` writes beside another."""
+RECIPE = "{}_recipe"
 _MEMBERS = {"categorical": "codes", "nullable": "values"}
 
 
@@ -25,19 +24,27 @@ def dropped_path(name: str) -> str:
 
 
 def side_by_side(file: h5py.File, names: Sequence[str]) -> Frame:
-    """Not yet named, because the widths depend on which way the rows run."""
+    """A lone table stands for all its columns. Datasets are not named yet: their widths depend on the orientation."""
+    if len(names) == 1 and is_table(file.get(names[0])):
+        return open_table(file, names[0])
     return Frame(tuple(_columns(file, name) for name in names))
 
 
 def with_names(file: h5py.File, frame: Frame) -> Frame:
     """Named by the file or, where each of several datasets is one column, by what differs in their paths."""
     paths = [columns.stored.name for columns in frame.parts]
+    if frame.names or not paths:
+        return frame
     if len(paths) == frame.width > 1:
         steps = [path.strip("/").split("/") for path in paths]
         start, end = (_shared([one[::way] for one in steps]) for way in (1, -1))
         return replace(frame, names=tuple("/".join(one[start : len(one) - end]) for one in steps))
-    names = tuple(name for path in paths for name in _names(file, path))
-    return replace(frame, names=names) if len(names) == frame.width else frame
+    found = [_names(file, columns) for columns in frame.parts]
+    names = (
+        own or [f"{posixpath.basename(columns.stored.name)}[{index}]" for index in range(columns.width)]
+        for own, columns in zip(found, frame.parts, strict=True)
+    )
+    return replace(frame, names=tuple(name for part in names for name in part)) if any(found) else frame
 
 
 def recipe_of(file: h5py.File, frame: Frame) -> str | None:
@@ -98,9 +105,16 @@ def _mask(file: h5py.File, dataset: h5py.Dataset) -> Stored | None:
     return Stored.of(file.filename, group["mask"].name, group["mask"])
 
 
-def _names(file: h5py.File, path: str) -> list[str]:
-    found = file.get(NAMES.format(path))
-    if attribute(file, "encoding-type") == "anndata" and path.strip("/").partition("/")[0] in ("X", "layers"):
-        index = f"var/{attribute(file['var'], '_index')}"
-        found = file.get(_member(file[index], index)) if index in file else None
-    return list(map(str, decoding.read_list(found))) if isinstance(found, h5py.Dataset) else []
+def _names(file: h5py.File, columns: Columns) -> list[str]:
+    """From beside the dataset, from AnnData's table of variables, or from a NetCDF coordinate that is text."""
+    path, steps = columns.stored.name, columns.stored.name.strip("/").split("/")
+    places = [file.get(decoding.NAMES.format(path))]
+    variables = "raw/var" if steps == ["raw", "X"] else "var" if steps[0] in ("X", "layers") else None
+    if variables and attribute(file, "encoding-type") == "anndata":
+        index = f"{variables}/{attribute(file[variables], '_index')}"
+        places += [file.get(_member(file[index], index))] if index in file else []
+    if "DIMENSION_LIST" in file[path].attrs and len(columns.stored.shape) == 2:
+        scales = file[path].dims[0 if columns.stored.transposed else 1].values()
+        places += [scale for scale in scales if h5py.check_string_dtype(scale.dtype)]
+    fitting = (one for one in places if isinstance(one, h5py.Dataset) and one.size == columns.width)
+    return next((list(map(str, decoding.read_list(one))) for one in fitting), [])

@@ -7,11 +7,17 @@ from typing import Any
 import h5py
 import numpy as np
 
-from elmmpi.hdf5.opening import attribute
+from elmmpi.hdf5.opening import attribute, load_filters
 from elmmpi.settings.errors import InputError
 
+NAMES = "{}_names"
+"""The dataset that names another's columns."""
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 _NETCDF_MARKS = ("_Netcdf4Coordinates", "_Netcdf4Dimid")
+# What a NetCDF writer leaves out holds these, though no attribute says so. Bytes have none to spare.
+_NETCDF_GAPS = {"i2": 1 - 2**15, "u2": 2**16 - 1, "i4": 1 - 2**31, "u4": 2**32 - 1, "i8": 2 - 2**63, "u8": 2**64 - 2}
+_NETCDF_GAPS_IN_FLOATS = 15 * 2.0**119
+_LEAST_SENTINEL = 999
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,10 @@ class Decoding:
     categories: tuple[Any, ...] | None = None
     """The stored values are positions in this."""
     charset: str = "utf-8"
+
+    @property
+    def changes_values(self) -> bool:
+        return bool(self.packing or self.gaps or self.valid)
 
     def with_categories(self, categories: Sequence[Any]) -> "Decoding":
         is_text = any(isinstance(category, str) for category in categories)
@@ -63,30 +73,46 @@ def of_dataset(dataset: h5py.Dataset) -> Decoding:
         return Decoding(problem=f"is a MATLAB {kind}. Save it as a numeric array, as by double() or findgroups()")
     if attribute(dataset, "NAME").startswith("This is a netCDF dimension"):
         return Decoding(problem="is a NetCDF dimension, and holds no data")
+    is_netcdf = any(mark in attrs for mark in _NETCDF_MARKS)
     if plain.is_text or plain.problem:
-        return plain
+        marks = {b"", *(str(mark).encode() for mark in np.ravel(attrs.get("_FillValue", ())))}
+        return replace(plain, gaps=tuple(marks)) if is_netcdf else plain
+    scale, offset = _numbers(dataset, "scale_factor") or [1], _numbers(dataset, "add_offset") or [0]
+    if len(scale) + len(offset) > 2:
+        return Decoding(problem="has several values for scale_factor or add_offset. Unpack it")
+    unsigned = attribute(dataset, "_Unsigned").lower() == "true" and dataset.dtype.kind == "i"
+    packing = None if (scale, offset) == ([1], [0]) else (scale[0], offset[0])
+    return Decoding(gaps=_gaps(dataset, is_netcdf), valid=_valid(dataset, unsigned), unsigned=unsigned, packing=packing)
 
-    def numbers(name: str, *default: float) -> list[Any]:
-        values = np.ravel(attrs.get(name, default))
-        try:
-            return (values.astype(float) if values.dtype.kind not in "iuf" else values).tolist()
-        except (ValueError, TypeError):
-            raise InputError(f"{dataset.file.filename}: the {name} of {dataset.name} is not a number.") from None
 
-    gaps = numbers("_FillValue") + numbers("missing_value")
-    # What a NetCDF writer left out holds a default that no attribute names. Bytes have none to spare for it.
-    if any(mark in attrs for mark in _NETCDF_MARKS) and dataset.dtype.itemsize > 1 and dataset.fillvalue:
+def _numbers(dataset: h5py.Dataset, name: str) -> list[Any]:
+    values = np.ravel(dataset.attrs.get(name, ()))
+    try:
+        return (values if values.dtype.kind in "iuf" else values.astype(float)).tolist()
+    except (ValueError, TypeError):
+        raise InputError(f"{dataset.file.filename}: the {name} of {dataset.name} is not a number.") from None
+
+
+def _gaps(dataset: h5py.Dataset, is_netcdf: bool) -> tuple[Any, ...]:
+    dtype, gaps = dataset.dtype, _numbers(dataset, "_FillValue") + _numbers(dataset, "missing_value")
+    if is_netcdf and "_FillValue" not in dataset.attrs and dtype.itemsize > 1:
+        gaps.append(_NETCDF_GAPS.get(dtype.str[1:], _NETCDF_GAPS_IN_FLOATS))
+    # HDF5's own fill value marks gaps only where it is a sentinel: 0, −1 or 255 may well be data.
+    if dtype.kind != "b" and abs(float(dataset.fillvalue)) >= _LEAST_SENTINEL:
         gaps.append(dataset.fillvalue.item())
-    if dataset.dtype.kind == "f":
-        gaps = np.array(gaps, dataset.dtype).tolist()
-    valid = numbers("valid_range") or numbers("valid_min", -np.inf) + numbers("valid_max", np.inf)
-    packing = numbers("scale_factor", 1)[0], numbers("add_offset", 0)[0]
-    return Decoding(
-        gaps=tuple(gaps),
-        valid=(valid[0], valid[-1]) if np.isfinite(valid).any() else None,
-        unsigned=attribute(dataset, "_Unsigned").lower() == "true",
-        packing=None if packing == (1, 0) else packing,
-    )
+    return tuple(np.array(gaps, dtype).tolist() if dtype.kind == "f" else gaps)
+
+
+def _valid(dataset: h5py.Dataset, unsigned: bool) -> tuple[float, float] | None:
+    """Bounds in floats on packed integers are in unpacked units, against the convention, and netCDF4 ignores them."""
+    low, high = _numbers(dataset, "valid_min") or [None], _numbers(dataset, "valid_max") or [None]
+    bounds = (_numbers(dataset, "valid_range") or low + high)[:2]
+    is_unpacked = "scale_factor" in dataset.attrs and any(isinstance(bound, float) for bound in bounds)
+    if len(bounds) < 2 or bounds == [None, None] or (is_unpacked and dataset.dtype.kind != "f"):
+        return None
+    if unsigned:
+        bounds = [bound and bound % 256**dataset.dtype.itemsize for bound in bounds]
+    return -np.inf if bounds[0] is None else bounds[0], np.inf if bounds[1] is None else bounds[1]
 
 
 def as_text(values: np.ndarray, origin: str, charset: str = "utf-8") -> np.ndarray:
@@ -99,10 +125,11 @@ def as_text(values: np.ndarray, origin: str, charset: str = "utf-8") -> np.ndarr
     return np.array([words[cell] for cell in cells], str).reshape(values.shape)
 
 
-def read_list(dataset: h5py.Dataset, values: np.ndarray | None = None) -> list[Any]:
-    """A short dataset of names or categories, or these `values` from it, as text or numbers."""
-    values = np.ravel(dataset[...] if values is None else values)
+def read_list(dataset: h5py.Dataset, field: str | None = None, charset: str = "utf-8") -> list[Any]:
+    """A short dataset of names or categories, or one field of it, as text or numbers."""
+    load_filters(dataset)
+    values = np.ravel(dataset[field or ...])
     origin = f"{dataset.file.filename}: {dataset.name}"
     if problem := of_type(values.dtype).problem:
         raise InputError(f"{origin} {problem}, or text.")
-    return (values if values.dtype.kind in "biuf" else as_text(values, origin)).tolist()
+    return (values if values.dtype.kind in "biuf" else as_text(values, origin, charset)).tolist()

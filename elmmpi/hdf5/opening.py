@@ -29,6 +29,8 @@ def find_dataset(file: h5py.File, name: str) -> h5py.Dataset:
     found = file.get(name)
     if isinstance(found, h5py.Dataset) and found.shape is not None:
         return found
+    if found is None and isinstance(link := file.get(name, getlink=True), h5py.ExternalLink):
+        raise InputError(f"{file.filename}: {name} is a link to {link.path} in {link.filename}, which is missing.")
     there = datasets(file)
     shown = listing((f"{path} {dataset.shape}" for path, dataset in there.items()), most=20) or "none"
     hint = suggestion(name, there) if found is None else ""

@@ -30,9 +30,9 @@ def choose(options: dict[bool, Reading], from_matlab: bool, width: int | None, h
     ways = [way for way, reading in options.items() if reading[0].width == width] or list(options)
     if len(ways) == 1:
         return ways[0]
-    plain, turned = (options[way][0].parts[0].stored.rows for way in (False, True))
-    if habit or (habit is False and not from_matlab):
+    if habit == from_matlab:  # the files are written alike
         return habit
+    plain, turned = (options[way][0].parts[0].stored.rows for way in (False, True))
     if plain > turned or not plain:
         return False
     return True if from_matlab and turned > plain else None

@@ -6,8 +6,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from elmmpi.hdf5.opening import find_dataset
-from elmmpi.hdf5.pickles import plain_data
+from elmmpi.hdf5.opening import find_dataset, load_filters
+from elmmpi.hdf5.pickles import Inert, plain_data
 from elmmpi.hdf5.stored import Read, Stored
 from elmmpi.settings.errors import InputError
 
@@ -52,7 +52,8 @@ class PickledText(Stored):
     """A block of objects in pandas' fixed format. It is one pickle, so it cannot be read in parts."""
 
     def _source(self, file: h5py.File) -> Read:
-        raw = find_dataset(file, self.name)[0].tobytes()
+        load_filters(dataset := find_dataset(file, self.name))
+        raw = dataset[0].tobytes()
         cells = _cells(raw, f"{self.path}: {self.name}", self.shape)
         return lambda start, stop: cells[start:stop]
 
@@ -63,4 +64,10 @@ def _cells(raw: bytes, origin: str, shape: tuple[int, ...]) -> np.ndarray:
     cells = state[-1] if isinstance(state, tuple) and state else None
     if not isinstance(cells, list) or len(cells) != np.prod(shape):
         raise InputError(f"{origin} is pickled in a form that cannot be read safely. Save it with format='table'.")
-    return np.array([str(cell) if isinstance(cell, str | int) else None for cell in cells], object).reshape(shape)
+    if odd := [cell for cell in cells if isinstance(cell, Inert) and cell.arguments]:  # pandas' NA has none
+        raise InputError(f"{origin} holds {len(odd)} objects that are not plain text. Save it with format='table'.")
+    return np.array(list(map(_as_cell, cells)), object).reshape(shape)
+
+
+def _as_cell(value: object) -> str | bytes | None:
+    return str(value) if isinstance(value, int) else value if isinstance(value, str | bytes) else None

@@ -11,9 +11,10 @@ class Inert:
     """Stands in for every class and function in a pickle, and only keeps what it is given."""
 
     state: Any = None
+    arguments: tuple[Any, ...] = ()
 
     def __init__(self, *arguments: Any) -> None:
-        pass
+        self.arguments = arguments
 
     def __setstate__(self, state: Any) -> None:
         self.state = state

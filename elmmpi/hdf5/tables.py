@@ -1,5 +1,6 @@
 """Compound datasets and pandas' frames as named columns."""
 
+import codecs
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +10,7 @@ import h5py
 
 from elmmpi.hdf5 import decoding
 from elmmpi.hdf5.columns import Columns, Frame
-from elmmpi.hdf5.opening import attribute, find_dataset
+from elmmpi.hdf5.opening import attribute, find_dataset, load_filters
 from elmmpi.hdf5.packed import PickledText
 from elmmpi.hdf5.pickles import plain_data
 from elmmpi.hdf5.stored import Stored
@@ -22,7 +23,7 @@ Blocks = Iterator[tuple[Columns, list[Any]]]
 def is_table(item: h5py.HLObject | None) -> bool:
     if isinstance(item, h5py.Dataset):
         return item.dtype.names is not None and item.ndim == 1
-    return item is not None and attribute(item, "pandas_type") in ("frame", "frame_table")
+    return item is not None and attribute(item, "pandas_type") in ("frame", "frame_table", "series", "series_table")
 
 
 def tables(file: h5py.File) -> list[str]:
@@ -50,6 +51,8 @@ def open_table(file: h5py.File, name: str) -> Frame:
     try:
         if isinstance(item, h5py.Dataset):
             return _joined(name, _fields(file, name))
+        if attribute(item, "pandas_type") == "series":
+            return _joined(name, iter([(_fixed_block(file, item, item["values"], 1), [name])]))
         if attribute(item, "pandas_type") == "frame":
             return _joined(name, _fixed_blocks(file, item)).named(_fixed_names(item, "axis0"))
         order = _pickled(item, "non_index_axes")[0][1]
@@ -76,24 +79,29 @@ def _fields(file: h5py.File, name: str) -> Blocks:
 
 def _fixed_blocks(file: h5py.File, group: h5py.Group) -> Blocks:
     for block in range(group.attrs["nblocks"]):
-        names, dataset = _fixed_names(group, f"block{block}_items"), group[f"block{block}_values"]
-        stored = Stored.of(file.filename, dataset.name, dataset)
-        if "shape" in dataset.attrs:  # an empty frame holds a dummy value
-            yield Columns(replace(stored, shape=(0, len(names))), decoding.Decoding()), names
-        elif attribute(dataset, "PSEUDOATOM") == "object":
-            rows = len(group["axis1" if "axis1" in group else "axis1_label0"])
-            text = PickledText(file.filename, dataset.name, (rows, len(names)), 8, stored.files)
-            yield Columns(text, decoding.Decoding(is_text=True, gaps=(None,))), names
-        else:
-            stored = replace(stored, transposed=not dataset.attrs.get("transposed", False))
-            yield Columns(stored, _of_kind(decoding.of_type(dataset.dtype), attribute(dataset, "value_type"))), names
+        names = _fixed_names(group, f"block{block}_items")
+        yield _fixed_block(file, group, group[f"block{block}_values"], len(names)), names
+
+
+def _fixed_block(file: h5py.File, group: h5py.Group, dataset: h5py.Dataset, width: int) -> Columns:
+    stored = Stored.of(file.filename, dataset.name, dataset)
+    if "shape" in dataset.attrs:  # an empty frame holds a dummy value
+        return Columns(replace(stored, shape=(0, width)), decoding.Decoding())
+    if attribute(dataset, "PSEUDOATOM") == "object":
+        index = next(group[key] for key in ("axis1", "axis1_label0", "index", "index_label0") if key in group)
+        text = PickledText(file.filename, dataset.name, (len(index), width), 8, stored.files)
+        return Columns(text, decoding.Decoding(is_text=True, gaps=(None,)))
+    kind = "bool" if dataset.id.get_type().get_class() == h5py.h5t.BITFIELD else attribute(dataset, "value_type")
+    stored = replace(stored, transposed=dataset.ndim > 1 and not dataset.attrs.get("transposed", False))
+    return Columns(stored, _of_kind(decoding.of_type(dataset.dtype), kind))
 
 
 def _fixed_names(group: h5py.Group, key: str) -> list[str]:
     if key not in group:
         raise InputError(f"{group.file.filename}: the columns of {group.name} have several levels. Flatten them.")
     if attribute(group[key], "PSEUDOATOM") != "object":
-        return list(map(str, decoding.read_list(group[key])))
+        return list(map(str, decoding.read_list(group[key], charset=_charset(group))))
+    load_filters(group[key])
     return _texts(plain_data(group[key][0].tobytes(), f"{group.file.filename}: {group[key].name}").state[-1], group)
 
 
@@ -105,9 +113,9 @@ def _table_blocks(file: h5py.File, group: h5py.Group) -> Blocks:
         meaning = _of_kind(columns.decoding, attribute(table, f"{field}_dtype"))
         if attribute(table, f"{field}_meta") == "category":
             categories = group[f"meta/{field}/meta/table"]
-            meaning = meaning.with_categories(decoding.read_list(categories, categories["values"]))
+            meaning = meaning.with_categories(decoding.read_list(categories, "values", _charset(group)))
         elif meaning.is_text:
-            meaning = replace(meaning, gaps=_text_gaps(group, table, field), charset=attribute(group, "encoding"))
+            meaning = replace(meaning, gaps=_text_gaps(group, table, field), charset=_charset(group))
         yield replace(columns, decoding=meaning), _texts(_pickled(table, f"{field}_kind"), group)
 
 
@@ -120,7 +128,14 @@ def _text_gaps(group: h5py.Group, table: h5py.Dataset, field: str) -> tuple[byte
 def _of_kind(meaning: decoding.Decoding, kind: str) -> decoding.Decoding:
     if kind.startswith(("datetime", "timedelta", "period")):
         return replace(meaning, problem="holds times. Turn them into numbers, or list the other columns under x")
-    return meaning
+    return meaning.with_categories([False, True]) if kind == "bool" else meaning
+
+
+def _charset(group: h5py.Group) -> str:
+    try:
+        return codecs.lookup(attribute(group, "encoding")).name
+    except LookupError:
+        return "utf-8"
 
 
 def _pickled(item: h5py.HLObject, key: str) -> Any:

@@ -1,5 +1,6 @@
 """Virtual datasets. HDF5 reads a source that it cannot open as fill values, and says nothing."""
 
+import math
 import os
 import resource
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import TypeVar
 import h5py
 import numpy as np
 
+from elmmpi.hdf5.decoding import NAMES, of_dataset, read_list
 from elmmpi.hdf5.opening import find_dataset, open_file
 from elmmpi.settings.errors import InputError
 
@@ -20,19 +22,24 @@ _SOURCES_AT_ONCE = 8
 
 def inspect_sources(dataset: h5py.Dataset, inspect: Callable[[h5py.Dataset], T]) -> list[tuple[Corners, T]]:
     """Each source's place, and what `inspect` makes of it. Any part that would read as fill values is refused."""
-    found, filled, label = [], 0.0, f"{dataset.file.filename}: {dataset.name} is virtual"
-    for source in dataset.virtual_sources():
+    found, sources, label = [], dataset.virtual_sources(), f"{dataset.file.filename}: {dataset.name} is virtual"
+    meaning, names = of_dataset(dataset), set()
+    for source in sources:
         with open_file(_locate(dataset, source.file_name)) as file:
             inner = find_dataset(file, source.dset_name)
-            corners, count = _selected(source.vspace, dataset.shape)
-            if inner.size < count < np.inf or np.greater_equal(_reach(source.src_space, inner), inner.shape).any():
-                raise InputError(f"{label}, and its source {file.filename} is too short: {inner.shape}.")
-            if "scale_factor" in inner.attrs and "scale_factor" not in dataset.attrs:
-                raise InputError(f"{label}, and hides that {file.filename} is packed. List the sources under `file`.")
-            found.append((corners, inspect(inner)))
-        filled += count
-    if filled < dataset.size:
-        raise InputError(f"{label}, and its sources fill only {filled:.0f} of its {dataset.size} values.")
+            if not _fits(inner, source.src_space, source.vspace):
+                raise InputError(f"{label}, and its source {file.filename} does not fit its place: {inner.shape}.")
+            if isinstance(own_names := file.get(NAMES.format(source.dset_name)), h5py.Dataset):
+                names.add(tuple(read_list(own_names)))
+            if meaning.changes_values < of_dataset(inner).changes_values:
+                raise InputError(
+                    f"{label}, and hides that {file.filename} is packed or has gaps. List the sources under `file`."
+                )
+            found.append((_corners(source.vspace, dataset.shape), inspect(inner)))
+    if len(names) > 1 and all(first[-1] == 0 for (first, _), _ in found):
+        raise InputError(f"{label}, and its sources have other columns than each other, or another order.")
+    if (filled := _filled([source.vspace for source in sources], dataset.shape)) < dataset.size:
+        raise InputError(f"{label}, and its sources fill only {filled} of its {dataset.size} values.")
     return found
 
 
@@ -50,23 +57,45 @@ def reopening_rows(places: Sequence[Corners], axis: int, label: str) -> list[int
     return sorted(set(starts[_SOURCES_AT_ONCE::_SOURCES_AT_ONCE].tolist()))
 
 
-def _selected(space: h5py.h5s.SpaceID, shape: tuple[int, ...]) -> tuple[Corners, float]:
+def _corners(space: h5py.h5s.SpaceID, shape: tuple[int, ...]) -> Corners:
     whole = (0,) * len(shape), tuple(size - 1 for size in shape)
-    if _is_unlimited(space):
-        return whole, np.inf
-    return space.get_select_bounds() or whole, space.get_select_npoints()
+    return whole if _is_unlimited(space) else space.get_select_bounds() or whole
 
 
-def _reach(space: h5py.h5s.SpaceID, source: h5py.Dataset) -> tuple[int, ...]:
-    """The last index that is taken from a source, where the mapping says."""
-    is_stated = space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and not _is_unlimited(space)
-    bounds = space.get_select_bounds() if is_stated else None
-    return bounds[1] if bounds and len(bounds[1]) == source.ndim else (-1,) * source.ndim
+def _fits(source: h5py.Dataset, taken: h5py.h5s.SpaceID, place: h5py.h5s.SpaceID) -> bool:
+    """HDF5 pours a whole source into its place value by value, so other widths would shear the rows."""
+    if _is_unlimited(place) or not (slab := _slab(place)):
+        return True
+    if taken.get_select_type() == h5py.h5s.SEL_HYPERSLABS:
+        last = taken.get_select_bounds()[1]
+        return len(last) == source.ndim and bool(np.less(last, source.shape).all())
+    wanted, there = ([size for size in shape if size != 1] for shape in (np.multiply(slab[2], slab[3]), source.shape))
+    return there[1:] == wanted[1:] and there[:1] >= wanted[:1]
+
+
+def _filled(places: list[h5py.h5s.SpaceID], shape: tuple[int, ...]) -> int:
+    """How many values lie in any of the places, or all if that cannot be told."""
+    union = h5py.h5s.create_simple(shape)
+    union.select_none()
+    for place in places:
+        if _is_unlimited(place) or not (slab := _slab(place)):
+            return math.prod(shape)
+        start, stride, count, block = slab
+        union.select_hyperslab(start, count, stride, block, h5py.h5s.SELECT_OR)
+    return union.get_select_npoints()
+
+
+def _slab(space: h5py.h5s.SpaceID) -> tuple[tuple[int, ...], ...] | None:
+    """The start, stride, count and block of a regular selection."""
+    if space.get_select_type() == h5py.h5s.SEL_ALL and space.shape:
+        ones = (1,) * len(space.shape)
+        return (0,) * len(ones), ones, ones, space.shape
+    is_regular = space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
+    return space.get_regular_hyperslab() if is_regular else None
 
 
 def _is_unlimited(space: h5py.h5s.SpaceID) -> bool:
-    is_regular = space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
-    return is_regular and any(h5py.h5s.UNLIMITED in part for part in space.get_regular_hyperslab())
+    return any(h5py.h5s.UNLIMITED in part for part in _slab(space) or ())
 
 
 def _locate(dataset: h5py.Dataset, name: str) -> str:
@@ -77,7 +106,8 @@ def _locate(dataset: h5py.Dataset, name: str) -> str:
     folder, short = Path(own).absolute().parent, Path(name).name if os.path.isabs(name) else name
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(folder)).split(":")
     folders: list[str | Path] = [*filter(None, prefixes), folder, Path.cwd(), Path(own).resolve().parent]
-    for path in [Path(name)] * os.path.isabs(name) + [Path(place, short) for place in folders]:
+    as_written = [Path(name)] if os.path.isabs(name) else []
+    for path in [*as_written, *(Path(place, short) for place in folders)]:
         if path.is_file():
             return str(path)
     raise InputError(f"{own}: {dataset.name} is virtual, and its source {name} is missing. It would read as zeros.")

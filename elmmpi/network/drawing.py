@@ -7,6 +7,7 @@ import numpy as np
 
 from elmmpi.network.inits import BATCH, INITS, Material, gaussians
 from elmmpi.network.layer import Neurons
+from elmmpi.settings.errors import joined
 from elmmpi.settings.schema import GroupSettings
 
 
@@ -31,10 +32,13 @@ class Group:
 
 def kind_of(settings: GroupSettings) -> str:
     """Everything about a group but its size, in words."""
-    details = [settings.init] * (settings.activation != "gaussian") + [f"seed {settings.seed}"]
-    details += [f"gain {settings.gain!r}"] * (settings.gain != 1)
-    details += ["×".join(map(str, settings.image_shape))] if settings.image_shape else []
-    return f"{settings.activation} ({', '.join(details)})"
+    details = [
+        settings.activation != "gaussian" and settings.init,
+        f"seed {settings.seed}",
+        settings.gain != 1 and f"gain {settings.gain!r}",
+        settings.image_shape and "×".join(map(str, settings.image_shape)),
+    ]
+    return f"{settings.activation} ({joined(', ', *details)})"
 
 
 def extended(groups: Sequence[Group], added: Iterable[GroupSettings]) -> tuple[Group, ...]:
@@ -51,9 +55,8 @@ def draw(group: Group, start: int, stop: int, material: Material) -> Neurons:
     drawn = np.empty((stop - start, len(material.ignored) + 1))
     for batch in range(start // BATCH, -(-stop // BATCH)):
         first, last = max(start, batch * BATCH), min(stop, (batch + 1) * BATCH)
-        drawn[first - start : last - start] = _batch(group, batch, material)[
-            first - batch * BATCH : last - batch * BATCH
-        ]
+        whole, origin = _batch(group, batch, material), batch * BATCH
+        drawn[first - start : last - start] = whole[first - origin : last - origin]
     drawn[:, :-1][:, material.ignored] = 0
     return Neurons(group.settings.activation, drawn[:, :-1].T, drawn[:, -1].copy())
 

@@ -107,7 +107,7 @@ def _finish(
     where: tuple[slice, slice],
 ) -> None:
     piece, (rows, columns) = h[where], where
-    with np.errstate(over="ignore", invalid="ignore"):  # the sums are checked for overflow
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):  # the sums are checked for overflow
         if squares is None:
             piece += group.bias[columns]
         else:

@@ -43,6 +43,8 @@ def _classes(head: Head, metrics: Metrics, name: str) -> Iterator[Markup]:
     labels = metrics.get("classes") or head.output_names or range(head.outputs)
     if "confusion" in metrics and len(labels) <= _MOST_CLASSES_IN_A_MATRIX:
         caption = f"Confusion matrix of the {name} rows: true classes down, predicted ones across."
+        if unknown := metrics["unknown_label_rows"]:
+            caption += f" {unknown:,} more have a label that training never saw, and count as errors."
         yield _figure(_confusion(labels, np.array(metrics["confusion"])), caption)
     shares = zip(labels, metrics["precision"], metrics["recall"], strict=True)
     rows = ([label, _shown(precision, ".1%"), _shown(recall, ".1%")] for label, precision, recall in shares)

@@ -12,10 +12,9 @@ from elmmpi.network.model import Head
 from elmmpi.network.model_file import read_head
 from elmmpi.page import plots, quality
 from elmmpi.page.markup import Markup, section, table, tag
-from elmmpi.settings.errors import InputError
-from elmmpi.state.atomic import replacing, require_writable
+from elmmpi.state.atomic import replacing
 from elmmpi.workflows.console import amount, duration
-from elmmpi.workflows.guards import require_apart
+from elmmpi.workflows.guards import require_output
 from elmmpi.workflows.info import describe_origin
 
 _START = '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="elmmpi">'
@@ -24,12 +23,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 def write_report(model: Path, out: Path) -> None:
     head = read_head(model)
-    require_apart(out, [model])
-    require_writable(out, "report")
-    if out.exists() and out.stat().st_size:
-        with out.open("rb") as file:
-            if file.read(len(_START)) != _START.encode():
-                raise InputError(f"The output {out} holds something other than a report. Remove it, or name another.")
+    require_output(out, "report", [model], _is_a_report)
     top = [
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("meta", content=_POLICY, **{"http-equiv": "Content-Security-Policy"}),
@@ -39,6 +33,11 @@ def write_report(model: Path, out: Path) -> None:
     page = f"{_START}{''.join(top)}</head>{tag('body', *_body(model, head))}</html>\n"
     with replacing(out) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _is_a_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_START)) == _START.encode()
 
 
 def _body(path: Path, head: Head) -> Iterator[Markup]:

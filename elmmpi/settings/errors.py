@@ -42,6 +42,11 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
 
 
+def joined(separator: str, *phrases: object) -> str:
+    """Those of the phrases that are text, so that `condition and "phrase"` is left out where it does not hold."""
+    return separator.join(phrase for phrase in phrases if isinstance(phrase, str) and phrase)
+
+
 @contextmanager
 def needing_extra(extra: str, kind: type[Exception] = InputError) -> Iterator[None]:
     """Around the imports that only one of the package's extras provides."""

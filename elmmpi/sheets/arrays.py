@@ -82,6 +82,8 @@ def open_arrays(path: str, y_path: str | None) -> Sheet:
     kinds = tuple(kind for array in arrays for kind in array.kinds)
 
     def batches(numeric: Sequence[int], textual: Sequence[int]) -> Iterator[Batch]:
+        if odd := [at for at in numeric if kinds[at] not in ("number", "whole")]:
+            raise InputError(f"{path}: its column {odd[0]} must hold real numbers.")
         rows = max(BATCH_BYTES // (8 * len(kinds)), 1)
         for index, pieces in enumerate(zip(*(array.pieces(rows) for array in arrays), strict=True)):
             own, theirs = [at for at in numeric if at < x.width], [at - x.width for at in numeric if at >= x.width]
@@ -89,8 +91,8 @@ def open_arrays(path: str, y_path: str | None) -> Sheet:
             texts = {at: _as_text(_columns(pieces[at >= x.width], [at - x.width * (at >= x.width)])) for at in textual}
             yield Batch(np.hstack(parts), texts, rows_from(index * rows))
 
-    targets, notes = tuple(range(x.width, len(kinds))), (f"an array of {x.shape}",)
-    return Sheet(path, x.dtype.names, kinds, batches, targets=targets, row_shape=x.shape[1:], notes=notes)
+    targets, note = tuple(range(x.width, len(kinds))), f"an array of {x.shape}"
+    return Sheet(path, x.dtype.names, kinds, batches, targets=targets, row_shape=x.shape[1:], note=note)
 
 
 def is_vector(path: str) -> bool:

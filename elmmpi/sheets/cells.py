@@ -25,6 +25,8 @@ class Notation:
         """NaN for a gap, and None for text."""
         if cell in GAPS:
             return math.nan
+        if is_flag(cell):
+            return float(cell.lower() == "true")
         parts = _DRESSED.fullmatch(cell.replace("−", "-"))
         if not parts or (parts["sign"] == "(") != bool(parts["end"]) or (parts["sign"] and parts["inner"]):
             return None
@@ -47,8 +49,12 @@ def is_number(cell: str) -> bool:
 
 
 def is_code(cell: str) -> bool:
-    """Digits that would not come back from a number as they were written, as 01 would not."""
-    return bool(_CODE.fullmatch(cell))
+    """A number that would not come back as it was written, as 01 and True would not."""
+    return bool(_CODE.fullmatch(cell)) or is_flag(cell)
+
+
+def is_flag(cell: str) -> bool:
+    return cell in ("True", "False", "TRUE", "FALSE", "true", "false")
 
 
 def is_date(cell: str) -> bool:

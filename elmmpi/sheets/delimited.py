@@ -1,56 +1,71 @@
 """Opening CSV and its kin: all that is decided from the start of the file."""
 
 import re
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Sequence
 from contextlib import closing
-from itertools import islice
+from dataclasses import replace
+from itertools import count, islice
 
-from elmmpi.settings.errors import InputError
+from elmmpi.settings.errors import InputError, joined
 from elmmpi.settings.text import decode
 from elmmpi.sheets import cells, dialect
 from elmmpi.sheets.cells import GAPS, Notation, holds_numbers
 from elmmpi.sheets.dialect import Line
-from elmmpi.sheets.header import column_names, find_top
-from elmmpi.sheets.options import TextOptions
+from elmmpi.sheets.header import Top, column_names, find_top
+from elmmpi.sheets.options import Choices, TextOptions
 from elmmpi.sheets.parsing import Parser
-from elmmpi.sheets.recipe import require_few_columns
+from elmmpi.sheets.recipe import Recipe, require_few_columns
+from elmmpi.sheets.roles import unread_columns
 from elmmpi.sheets.sheet import Kind, Sheet
 from elmmpi.sheets.streams import text_blocks
 
 _SAMPLE_BYTES, _SAMPLE_CELLS, _LEAST_ROWS = 2**20, 20_000, 12
 
 
-def open_delimited(path: str, options: TextOptions, expected: Collection[str], usual_decimal: str | None) -> Sheet:
-    """`usual_decimal` is that of an earlier file, and counts only where this one leaves it open."""
+def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: Recipe | None) -> Sheet:
+    """The columns that the user names, and an `earlier` table, settle what the file leaves open."""
     raw = _start(path, options.encoding)
     text = decode(raw)
     separator = options.separator or dialect.find_separator(text, path)
     lines = _sample(text, separator, path)
-    width = dialect.usual_width(lines)
-    require_few_columns(width, path)
-    top = find_top(path, lines, width, options.header, expected)
+    require_few_columns(width := dialect.usual_width(lines), path)
+    named = [word for word in (*choices.y, *choices.drop, *choices.text, *choices.keep) if not cells.is_number(word)]
+    known = [column.name for column in earlier.columns] if earlier and earlier.named else []
+    top = find_top(path, lines, width, options.header, [*named, *known])
     if not top.rows:
         raise InputError(f"{path} has no rows" + (" below its header." if top.header else "."))
-    names = column_names(top.header, top.rows, width) if top.header else None
     rows = [line.cells for line in top.rows if len(line.cells) == width]
+    if separator == "," and options.header is not False:
+        _require_no_bare_decimal_commas(path, top, rows, is_quoted='"' in text)
+    names = _names(top.header, rows, width) if top.header else None
     columns = [[row[at] for row in rows] if at < width else [] for at in range(len(names or ()) or width)]
+    used = _used(columns, names, earlier)
+    columns = [columns[at] for at in used]
 
-    used = [at for at, column in enumerate(columns) if any(column) or (names and names[at])] or [0]
-    used = used if names else list(range(used[0], used[-1] + 1))
-    numeric = [columns[at] for at in used if holds_numbers(columns[at])]
-    notation = _notation(path, numeric, separator, options.decimal, usual_decimal)
-    has_index = bool(names) and names[used[0]] in ("", "Unnamed: 0") and len(set(columns[used[0]])) == len(rows)  # type: ignore[index]
+    has_index = names is not None and names[used[0]] in ("", "Unnamed: 0")
     unique = _unique([names[at] for at in used], has_index) if names else None
-
-    notes = [dialect.SEPARATORS.get(separator, repr(separator))]
-    notes.append(f"header in line {top.header.number}" if top.header else "no header")
-    notes += ["decimal commas"] * (notation.decimal == ",") + ["Windows-1252"] * (text.encode() != raw)
-    notes += [f"line {line.number} skipped" for line in top.skipped[:3]] + ["and more"] * (len(top.skipped) > 3)
+    flags = {at for at, column in enumerate(columns) if any(map(cells.is_flag, column))}
     header = top.header.cells if top.header else None
-    parser = Parser(path, options.encoding, separator, notation, top.rows[0].number, width, used, unique, header)
-    kinds = tuple(_kind(columns[at]) for at in used)
-    return Sheet(path, unique, kinds, parser.batches, notation, indexes=(0,) * has_index, notes=tuple(notes))
+    parser = Parser(
+        path, options.encoding, separator, Notation(), top.rows[0].number, width, used, unique, header, flags
+    )
+    sheet = Sheet(path, unique, tuple(map(_kind, columns)), parser.batches, indexes=(0,) if has_index else ())
+
+    unread = unread_columns(sheet, choices, earlier)
+    numbers = {
+        cell for at, column in enumerate(columns) if at not in unread and holds_numbers(column) for cell in column
+    }
+    usual = earlier.decimal if earlier and separator != "," else None
+    notation = Notation(options.decimal, True) if options.decimal else _notation(path, numbers, separator, usual)
+    note = joined(
+        ", ",
+        dialect.SEPARATORS.get(separator, repr(separator)),
+        f"header in line {top.header.number}" if top.header else "no header",
+        notation.decimal == "," and "decimal commas",
+        text.encode() != raw and "Windows-1252",
+    )
+    batches, skipped = replace(parser, notation=notation).batches, tuple(line.number for line in top.skipped)
+    return replace(sheet, batches=batches, notation=notation, note=note, skipped_lines=skipped)
 
 
 def _start(path: str, encoding: str | None) -> bytes:
@@ -65,20 +80,50 @@ def _start(path: str, encoding: str | None) -> bytes:
 
 
 def _sample(text: str, separator: str, path: str) -> list[Line]:
-    lines, count = [], 0
+    lines, total = [], 0
     for line in dialect.split(text, separator, path):
         lines.append(line)
-        if (count := count + len(line.cells)) > _SAMPLE_CELLS and len(lines) >= _LEAST_ROWS:
+        if (total := total + len(line.cells)) > _SAMPLE_CELLS and len(lines) >= _LEAST_ROWS:
             break
     if not lines:
         raise InputError(f"{path} is empty.")
     return lines
 
 
-def _notation(path: str, columns: list[list[str]], separator: str, given: str | None, usual: str | None) -> Notation:
-    if given:
-        return Notation(given, True)
-    votes, doubtful = cells.decimal_marks({cell for column in columns for cell in column})
+def _require_no_bare_decimal_commas(path: str, top: Top, rows: list[list[str]], is_quoted: bool) -> None:
+    """They split each number in two, so the header comes out narrower than the rows and passes for a title."""
+    line = top.header or next(reversed(top.skipped), None)
+    if not line or not rows or is_quoted or line.cells[0].startswith("#"):
+        return
+    filled = max(sum(map(bool, row)) for row in rows)
+    has_only_whole = not any("." in cell for row in rows for cell in row) and all(
+        cells.is_number(row[0]) for row in rows
+    )
+    if filled / 2 <= len(line.cells) < filled and has_only_whole:
+        raise InputError(
+            f"{path}, line {line.number} has fewer cells than the rows. If their commas are also decimal marks, save "
+            "it with semicolons. If that line is a title, give --no-header; if it lacks a name, add one."
+        )
+
+
+def _names(header: Line, rows: list[list[str]], width: int) -> list[str]:
+    names = column_names(header, width)
+    has_row_labels = len(header.cells) == width - 1 and any(row[-1] for row in rows)  # R gives them no name
+    return ["", *names[:-1]] if has_row_labels and len({row[0] for row in rows}) == len(rows) else names
+
+
+def _used(columns: list[list[str]], names: list[str] | None, earlier: Recipe | None) -> list[int]:
+    """Without the empty, nameless columns that a spreadsheet leaves. With no header, that is only at the edges."""
+    if names:
+        return [at for at, column in enumerate(columns) if any(column) or names[at]] or [0]
+    if earlier and len(columns) <= len(earlier.columns):
+        return list(range(len(columns)))
+    filled = [at for at, column in enumerate(columns) if any(column)] or [0]
+    return list(range(filled[0], filled[-1] + 1))
+
+
+def _notation(path: str, numbers: set[str], separator: str, usual: str | None) -> Notation:
+    votes, doubtful = cells.decimal_marks(numbers)
     if any(votes.values()):
         return Notation(max(votes, key=votes.__getitem__), True)
     if doubtful and ("," in doubtful or separator == ";"):
@@ -91,7 +136,7 @@ def _notation(path: str, columns: list[list[str]], separator: str, given: str | 
     return Notation()
 
 
-def _kind(column: list[str]) -> Kind:
+def _kind(column: Sequence[str]) -> Kind:
     filled = {cell for cell in column if cell not in GAPS}
     if filled and not holds_numbers(column):
         return "date" if 2 * sum(map(cells.is_date, filled)) > len(filled) else "text"
@@ -101,9 +146,11 @@ def _kind(column: list[str]) -> Kind:
 
 def _unique(names: list[str], has_index: bool) -> tuple[str, ...]:
     """A second 'a' becomes 'a.1', as in pandas."""
-    seen, unique = Counter[str](), []
+    unique: dict[str, None] = {}
+    given = set(names)
     for position, name in enumerate(names):
         name = "index" if has_index and not position else name or str(position)
-        unique.append(f"{name}.{seen[name]}" if seen[name] else name)
-        seen[name] += 1
+        if name in unique or (name != names[position] and name in given):
+            name = next(other for copy in count(1) if (other := f"{name}.{copy}") not in given and other not in unique)
+        unique[name] = None
     return tuple(unique)

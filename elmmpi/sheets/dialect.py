@@ -26,6 +26,10 @@ class Line:
     def filled(self) -> int:
         return sum(map(bool, self.cells))
 
+    def is_comment(self, width: int) -> bool:
+        """A whole row may begin with # too, as an id."""
+        return self.cells[0].startswith("#") and (len(self.cells) != width or self.filled == 1)
+
 
 def split(text: str, separator: str, path: str, first_line: int = 1, strict: bool = False) -> Iterator[Line]:
     """The lines that are not blank, with the padding taken off their cells."""
@@ -38,7 +42,7 @@ def split(text: str, separator: str, path: str, first_line: int = 1, strict: boo
                 yield Line(number, cells)
             number = first_line + reader.line_num
     except csv.Error as error:
-        raise InputError(f"{path}, line {number}: a quote is not closed, or a line end is stray ({error}).") from None
+        raise InputError(f"{path}, line {number}: a quote is not closed, or is stray ({error}).") from None
 
 
 def squeezed(block: bytes) -> bytes:
@@ -69,8 +73,9 @@ def find_separator(text: str, path: str) -> str:
             return False, -1, 0
         share = sum(len(line.cells) == width for line in lines) / len(lines)
         cells = [cell for line in lines for cell in line.cells[:_JUDGED_CELLS] if cell]
-        # Spaces also split phrases, times and padded cells, so they must have no rival.
-        numbers = sum(map(is_number, cells)) / len(cells) if separator != " " else 0
+        numbers = sum(map(is_number, cells)) / len(cells)
+        if separator == " " and numbers < 1:  # spaces also split phrases, times and padded cells
+            numbers = 0
         return share >= 0.5, round(numbers, 2), share
 
     best = max(SEPARATORS, key=merit)

@@ -1,7 +1,6 @@
 """From a sheet's batches to rows of numbers."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,7 +15,7 @@ from elmmpi.settings.errors import InputError, listing, suggestion
 from elmmpi.sheets import cells
 from elmmpi.sheets.options import Policy
 from elmmpi.sheets.parsing import not_a_number
-from elmmpi.sheets.recipe import MOST_CATEGORIES, Column, Recipe, require_few_columns
+from elmmpi.sheets.recipe import MOST_CATEGORIES, Column, Recipe, as_category, require_few_columns
 from elmmpi.sheets.roles import Places
 from elmmpi.sheets.sheet import Batch, Sheet, place
 
@@ -47,6 +46,8 @@ class Encoder:
         is_lone = len(places.targets) == 1 and (self._has_labels or sheet.kinds[places.targets[0]] != "number")
         self._lone = places.targets[0] if is_lone else None
         self._texts = {at: column for at, column in self._inputs if column.is_text}
+        self.counts = {column.name: np.zeros(len(column.categories), int) for column in self._texts.values()}
+        """The rows of each category so far."""
 
     def pieces(self) -> Iterator[Piece]:
         places, lone = self._places, [] if self._lone is None else [self._lone]
@@ -64,12 +65,12 @@ class Encoder:
             self._require_no_totals(last, [*self._texts, *lone, *places.carried.values()])
 
     def learned(self, most_batches: int | None = None) -> Recipe:
-        """The recipe with the categories that the rows have, and with text labels if any label is not a number."""
+        """The recipe with the categories that the rows have, and with text labels if any is a code such as 01."""
         seen = {at: set(column.categories) for at, column in self._texts.items()}
         lone, has_labels = [] if self._lone is None or self._has_labels else [self._lone], self._has_labels
         for batch in islice(self._sheet.batches([], [*seen, *lone]), most_batches) if seen or lone else ():
             for at, words in seen.items():
-                words.update(filter(None, _words(batch.texts[at])[0]))
+                words.update(word for word in _words(batch.texts[at])[0] if word or self._recipe.fill is not None)
                 if len(words) > MOST_CATEGORIES:
                     raise InputError(
                         f"{self._sheet.path}: the column {self._sheet.name(at)} has more than {MOST_CATEGORIES:,} "
@@ -100,6 +101,8 @@ class Encoder:
                 numbers = np.hstack([_filled(numbers[:, :count], self._recipe.fill), numbers[:, count:]])
             skipped |= self._gaps(batch, ~np.isfinite(numbers), numeric)
         codes = {at: self._codes(batch, at, column, skipped) for at, column in self._texts.items()}
+        for at, column in self._texts.items():
+            self.counts[column.name] += np.bincount(codes[at][~skipped], minlength=len(column.categories))
         if self._lone is not None:
             y = self._target(batch, self._lone, skipped)
         else:
@@ -118,30 +121,30 @@ class Encoder:
         x = np.zeros((len(numbers), sum(widths)))
         x[:, [start for at, start in starts.items() if at not in codes]] = numbers
         for at, column_codes in codes.items():
-            rows = np.flatnonzero(column_codes >= 0)
-            x[rows, starts[at] + column_codes[rows]] = 1
+            if self._texts[at].categories:  # otherwise all its rows are skipped
+                x[np.arange(len(x)), starts[at] + column_codes] = 1
         return x
 
     def _codes(self, batch: Batch, at: int, column: Column, skipped: np.ndarray) -> np.ndarray:
-        """Each row's category, or −1 for none."""
+        """Each row's category. There always is one: no training row lacks it, so the scores would be wild."""
         words, which = _words(batch.texts[at])
         position = {category: code for code, category in enumerate(column.categories)}
         codes = np.array([position.get(word, -1) for word in words], int)[which]
-        is_empty = np.array([not word for word in words], bool)[which]
-        if self._recipe.fill is None:
+        is_empty, fills = np.array([not word for word in words], bool)[which], self._recipe.fill is not None
+        if not fills:
             skipped |= self._gaps(batch, is_empty[:, None], [at])
-        if (unseen := (codes < 0) & ~is_empty).any():
-            if self._policy.unseen == "learn":
-                raise Outgrown
-            if self._policy.unseen == "error":
-                word = words[which[unseen.argmax()]]
-                raise InputError(
-                    f"{self._place(batch, unseen.argmax(), at)} is '{word}', which training never saw. It knows "
-                    f"{listing(column.categories)}.{suggestion(word, column.categories)} With --unseen zeros such a "
-                    "cell gets no category, and with --unseen skip its row is left out."
-                )
-            skipped |= unseen & (self._policy.unseen == "skip")
-        return codes
+        if self._policy.unseen == "learn" and ((codes < 0) & (fills | ~is_empty)).any():
+            raise Outgrown
+        unseen = (codes < 0) & ~is_empty
+        if self._policy.unseen == "error" and unseen.any():
+            word = words[which[unseen.argmax()]]
+            raise InputError(
+                f"{self._place(batch, unseen.argmax(), at)} is '{word}', which training never saw. It knows "
+                f"{listing(column.categories)}.{suggestion(word, column.categories)} With --unseen skip such a row is "
+                "left out, and with --unseen commonest it gets training's commonest category."
+            )
+        skipped |= unseen & (self._policy.unseen == "skip")
+        return np.where(codes < 0, column.commonest, codes)
 
     def _target(self, batch: Batch, at: int, skipped: np.ndarray) -> np.ndarray | pa.Array:
         texts = batch.texts[at]
@@ -164,8 +167,8 @@ class Encoder:
         return values
 
     def _are_labels(self, texts: pa.Array) -> bool:
-        words = [] if _are_whole(texts) else set(_words(texts)[0]) - set(cells.GAPS)
-        return any(cells.is_code(word) or not cells.is_number(word) for word in words)
+        words = [] if _are_whole(texts) else _words(texts)[0]
+        return any(map(cells.is_code, words))
 
     def _gaps(self, batch: Batch, flags: np.ndarray, columns: list[int]) -> np.ndarray:
         """(k,) flags of the rows to skip, from (k, columns) flags of the cells that have no value."""
@@ -190,9 +193,9 @@ def require_few_classes(seen: set[str], labels: pa.Array, origin: str) -> None:
 
 
 def _words(texts: pa.Array) -> tuple[list[str], np.ndarray]:
-    """The distinct cells, with accents composed as most systems do, and each row's place among them."""
+    """The distinct cells, and each row's place among them."""
     coded = texts.dictionary_encode()
-    return [unicodedata.normalize("NFC", word) for word in coded.dictionary.to_pylist()], coded.indices.to_numpy()
+    return [as_category(word) for word in coded.dictionary.to_pylist()], coded.indices.to_numpy()
 
 
 def _are_whole(texts: pa.Array) -> bool:
@@ -200,4 +203,4 @@ def _are_whole(texts: pa.Array) -> bool:
 
 
 def _filled(numbers: np.ndarray, fill: float) -> np.ndarray:
-    return np.where(np.isnan(numbers), fill, numbers)
+    return np.where(np.isfinite(numbers), numbers, fill)

@@ -1,55 +1,68 @@
 """Telling a file's format by its first bytes, since its name may say anything."""
 
-from collections.abc import Collection
+import os
+import re
 from itertools import zip_longest
 
+from elmmpi.data import paths
 from elmmpi.settings.errors import InputError
 from elmmpi.sheets import arrays
 from elmmpi.sheets.delimited import open_delimited
 from elmmpi.sheets.libsvm import is_libsvm, open_libsvm
-from elmmpi.sheets.options import TextOptions
+from elmmpi.sheets.options import Conversion
 from elmmpi.sheets.parquet import open_parquet
 from elmmpi.sheets.recipe import Recipe
+from elmmpi.sheets.roles import first_recipe
 from elmmpi.sheets.sheet import Sheet
 from elmmpi.sheets.streams import first_bytes
 
 _OTHERS = {
-    b"\x89HDF": "is HDF5 already, and is read in place. See elmmpi info",
-    b"MATLAB": "is a MATLAB file. Saved with -v7.3, it is read in place",
-    b"PK\x03\x04": "is a zip archive, as .xlsx and .npz are. Unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "is an Excel workbook. Save the sheet as CSV",
-    b"ARROW1": "is an Arrow file. Save it as Parquet",
-    b"\x28\xb5\x2f\xfd": "is compressed with zstd. Unpack it; gzip, bzip2 and xz are read",
-    b"\x80": "is a pickle, which could run code. Save it as Parquet or CSV",
+    rb"\x89HDF": "is HDF5 already, and is read in place. See elmmpi info",
+    rb"MATLAB \d\.\d MAT": "is a MATLAB file. Saved with -v7.3, it is read in place",
+    rb"PK\x03\x04": "is a zip archive, as .xlsx and .npz are. Unpack it, or save the sheet as CSV",
+    rb"\xd0\xcf\x11\xe0": "is an Excel workbook. Save the sheet as CSV",
+    rb"ARROW1\0": "is an Arrow file. Save it as Parquet",
+    rb"\x28\xb5\x2f\xfd": "is compressed with zstd. Unpack it; gzip, bzip2 and xz are read",
+    rb"\x80[\x02-\x05]": "is a pickle, which could run code. Save it as Parquet or CSV",
 }
 
 
-def paired(paths: list[str], y_paths: list[str]) -> list[tuple[str, str | None]]:
+def open_sheets(conversion: Conversion, recipe: Recipe | None) -> tuple[list[Sheet], Recipe]:
+    """The sheets, and their recipe: that which is given, or one made from the first."""
+    files = paths.expand(conversion.files)
+    if odd := [path for path in files if not os.path.isfile(path)]:
+        raise InputError(f"{odd[0]} is not a plain file. Name files, since their start is read more than once.")
+    if not conversion.text.separator and all(is_libsvm(first_bytes(path)) for path in files):
+        sheets = open_libsvm(files, [column.name for column in recipe.of("input")] if recipe else [])
+        return sheets, recipe or first_recipe(sheets[0], conversion.choices)
+    sheets = []
+    for path, y_path in _paired(files, paths.expand(conversion.y_files)):
+        sheets.append(_open(path, y_path, conversion, recipe))
+        recipe = recipe or first_recipe(sheets[0], conversion.choices)
+    assert recipe
+    return sheets, recipe
+
+
+def _paired(files: list[str], y_files: list[str]) -> list[tuple[str, str | None]]:
     """Each file with that of its targets. Among arrays, those with one axis are the targets of the others."""
-    if not y_paths and all(_is_array(first_bytes(path)) for path in paths):
-        vectors = list(filter(arrays.is_vector, paths))
-        if len(vectors) < len(paths):
-            paths, y_paths = [path for path in paths if path not in vectors], vectors
-    if y_paths and len(y_paths) != len(paths):
-        raise InputError(f"Inputs and targets are paired file by file, but there are {len(paths)} and {len(y_paths)}.")
-    return list(zip_longest(paths, y_paths))
+    if not y_files and all(_is_array(first_bytes(path)) for path in files):
+        vectors = list(filter(arrays.is_vector, files))
+        if len(vectors) < len(files):
+            files, y_files = [path for path in files if path not in vectors], vectors
+    if y_files and len(y_files) != len(files):
+        raise InputError(f"Inputs and targets are paired file by file, but there are {len(files)} and {len(y_files)}.")
+    return list(zip_longest(files, y_files))
 
 
-def open_sheet(
-    path: str, y_path: str | None, options: TextOptions, mentioned: Collection[str], earlier: Recipe | None
-) -> Sheet:
-    """The names that the user has `mentioned`, and an `earlier` table, settle what the file leaves open."""
+def _open(path: str, y_path: str | None, conversion: Conversion, earlier: Recipe | None) -> Sheet:
     start = first_bytes(path)
     if y_path or _is_array(start):
         return arrays.open_arrays(path, y_path)
-    if start.startswith(b"PAR1"):
+    if start.startswith(b"PAR1\x15"):
         return open_parquet(path)
-    if what := next((what for magic, what in _OTHERS.items() if start.startswith(magic)), None):
+    if what := next((what for magic, what in _OTHERS.items() if re.match(magic, start)), None):
         raise InputError(f"{path} {what}.")
-    if not options.separator and is_libsvm(start):
-        return open_libsvm(path, [column.name for column in earlier.of("input")] if earlier else [])
-    expected = [*mentioned, *(column.name for column in (earlier.columns if earlier and earlier.named else ()))]
-    return open_delimited(path, options, expected, earlier.decimal if earlier else None)
+    return open_delimited(path, conversion.text, conversion.choices, earlier)
 
 
 def _is_array(start: bytes) -> bool:

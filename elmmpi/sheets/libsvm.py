@@ -27,23 +27,24 @@ def is_libsvm(start: bytes) -> bool:
     return bool(first and re.fullmatch(r"[-+]?[0-9.]+(e[-+]?[0-9]+)?(,[0-9]+)*", first[1]))
 
 
-def open_libsvm(path: str, expected: Collection[str]) -> Sheet:
-    """The columns are named by their indices, and include the `expected` ones, which may be 0 all through this file."""
+def open_libsvm(paths: Sequence[str], expected: Collection[str]) -> list[Sheet]:
+    """The columns are named by their indices, and are the `expected` ones or else those of all the files."""
     known = [int(name) for name in expected if name.isdecimal()]
     low, high, has_decimals = min([1, *known]), max([1, *known]), False
-    for line, label, pairs in _rows(path):
-        low, high = int(pairs[:, 0].min(initial=low)), int(pairs[:, 0].max(initial=high))
-        require_few_columns(high, f"{path}, line {line}")
-        if known and not min(known) <= low <= high <= max(known):
-            raise InputError(
-                f"{path}, line {line} has an index outside those of training, which run from {min(known)} to "
-                f"{max(known)}. Convert both files together, or remove it."
-            )
-        has_decimals = has_decimals or "." in label
+    for path in paths:
+        for line, label, pairs in _rows(path):
+            low, high = int(pairs[:, 0].min(initial=low)), int(pairs[:, 0].max(initial=high))
+            require_few_columns(high, f"{path}, line {line}")
+            if known and not min(known) <= low <= high <= max(known):
+                raise InputError(
+                    f"{path}, line {line} has an index outside those of training, which run from {min(known)} to "
+                    f"{max(known)}. Remove it, or train on a file that has it too."
+                )
+            has_decimals = has_decimals or "." in label
     names = (*map(str, range(low, high + 1)), "label")
     kinds: tuple[Kind, ...] = tuple("number" if has_decimals or name != "label" else "whole" for name in names)
-    batches = partial(_batches, path, low, len(names))
-    return Sheet(path, names, kinds, batches, targets=(len(names) - 1,), notes=("LIBSVM",))
+    batches, targets = partial(_batches, low, len(names)), (len(names) - 1,)
+    return [Sheet(path, names, kinds, partial(batches, path), targets=targets, note="LIBSVM") for path in paths]
 
 
 def _rows(path: str) -> Iterator[_Row]:
@@ -62,7 +63,7 @@ def _rows(path: str) -> Iterator[_Row]:
             yield number, parts[1], pairs
 
 
-def _batches(path: str, low: int, width: int, numeric: Sequence[int], textual: Sequence[int]) -> Iterator[Batch]:
+def _batches(low: int, width: int, path: str, numeric: Sequence[int], textual: Sequence[int]) -> Iterator[Batch]:
     rows = _rows(path)
     while batch := list(islice(rows, max(BATCH_BYTES // (8 * width + 512), 1))):
         values = np.zeros((len(batch), width))

@@ -29,7 +29,7 @@ class Choices:
 class Policy:
     skip_missing: bool = False
     fill: float | None = None
-    unseen: Literal["error", "skip", "zeros", "learn"] = "error"
+    unseen: Literal["error", "skip", "commonest", "learn"] = "error"
     """A category is learnt only while there is no earlier recipe to keep to."""
 
 

@@ -1,12 +1,12 @@
 """Parquet files."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 
 from elmmpi.settings.errors import InputError
@@ -16,6 +16,8 @@ from elmmpi.sheets.sheet import BATCH_BYTES, Batch, Kind, Sheet, rows_from
 def open_parquet(path: str) -> Sheet:
     with _opened(path) as file:
         schema = file.schema_arrow
+    if twins := [name for name, count in Counter(schema.names).items() if count > 1]:
+        raise InputError(f"{path} has several columns named '{twins[0]}'. Rename them.")
     indexes = (schema.pandas_metadata or {}).get("index_columns", [])
     return Sheet(
         path,
@@ -23,7 +25,7 @@ def open_parquet(path: str) -> Sheet:
         tuple(_kind(field.type) for field in schema),
         partial(_batches, path),
         indexes=tuple(column for column, name in enumerate(schema.names) if name in indexes),
-        notes=("Parquet",),
+        note="Parquet",
     )
 
 
@@ -61,7 +63,6 @@ def _batches(path: str, numeric: Sequence[int], textual: Sequence[int]) -> Itera
 
 
 def _as_text(values: pa.Array) -> pa.Array:
-    if pa.types.is_nested(values.type):
-        return pa.array(["" if value is None else str(value) for value in values.to_pylist()], pa.string())
-    values = values.cast(pa.int8()) if pa.types.is_boolean(values.type) else values
-    return pc.fill_null(values.cast(pa.string()), "")
+    with suppress(pa.ArrowException):
+        return (values.cast(pa.int8()) if pa.types.is_boolean(values.type) else values).cast(pa.string()).fill_null("")
+    return pa.array(["" if value is None else str(value) for value in values.to_pylist()], pa.string())

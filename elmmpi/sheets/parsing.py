@@ -41,6 +41,12 @@ class Parser:
     """Which of them are the sheet's columns."""
     names: tuple[str, ...] | None
     header: list[str] | None
+    flags: set[int]
+    """The columns of True and False."""
+
+    @property
+    def _unused(self) -> set[int]:
+        return set(range(self.width)).difference(self.used)
 
     def batches(self, numeric: Sequence[int], textual: Sequence[int]) -> Iterator[Batch]:
         threads = min(len(allowed_cores()), _MOST_THREADS)
@@ -71,7 +77,7 @@ class Parser:
             return f"line {self._lines(block, line)[row].number}"
 
         with suppress(pa.ArrowInvalid, pa.ArrowKeyError):
-            if plain := self._plain(block, options, len(numeric)):
+            if plain := self._plain(block, options, len(numeric), len(textual)):
                 return Batch(plain[0], dict(zip(textual, plain[1], strict=True)), where)
         lines = self._lines(block, line)
         numbers = np.empty((len(lines), len(numeric)))
@@ -81,14 +87,15 @@ class Parser:
         return Batch(numbers, texts, where)
 
     def _arrow_options(self, numeric: Sequence[int], textual: Sequence[int]) -> pyarrow.csv.ConvertOptions:
-        types = {f"f{self.used[column]}": pa.float64() for column in numeric}
+        types = {f"f{self.used[column]}": pa.bool_() if column in self.flags else pa.float64() for column in numeric}
         types |= {f"f{self.used[column]}": pa.string() for column in textual}
+        types |= {f"f{at}": pa.null() for at in self._unused}
         return pyarrow.csv.ConvertOptions(
             column_types=types, include_columns=list(types), null_values=GAPS, decimal_point=self.notation.decimal
         )
 
     def _plain(
-        self, block: bytes, options: pyarrow.csv.ConvertOptions, count: int
+        self, block: bytes, options: pyarrow.csv.ConvertOptions, count: int, text_count: int
     ) -> tuple[np.ndarray, list[pa.Array]] | None:
         """The first `count` columns as numbers and the others as text, unless pyarrow might read them otherwise."""
         block = dialect.squeezed(block) if self.separator == " " else block
@@ -102,13 +109,15 @@ class Parser:
             pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=has_quotes),
             options,
         )
-        if not table.num_rows:
+        if not table.num_rows or (has_quotes and table.num_rows != block.count(b"\n")):  # a stray quote swallows lines
             return None
         (batch,) = table.combine_chunks().to_batches()
-        texts = [pc.utf8_trim_whitespace(column) for column in batch.columns[count:]]
+        texts = [pc.utf8_trim_whitespace(column) for column in batch.columns[count:][:text_count]]
         numbers = np.empty((len(batch), 0))
         if count:
-            numbers = batch.select(range(count)).to_tensor(null_to_nan=True).to_numpy()
+            part = batch.select(range(count))
+            part = part.cast(pa.schema([(name, pa.float64()) for name in part.schema.names])) if self.flags else part
+            numbers = part.to_tensor(null_to_nan=True).to_numpy()
         elif self.header and any(pc.any(pc.is_in(column, pa.array(self.header))).as_py() for column in texts):
             return None  # with no column of numbers, nothing else would show a repeated header
         # A line of separators alone is blank, and not a row of gaps.
@@ -120,17 +129,22 @@ class Parser:
 
     def _lines(self, block: bytes, first: int) -> list[Line]:
         """Without comments, and without the header where files were joined end to end."""
-        lines = []
-        for line in dialect.split(decode(block), self.separator, self.path, first, strict=block.count(b'"') % 2 == 1):
-            is_whole = len(line.cells) >= min(self.used[-1] + 1, self.width) and not any(line.cells[self.width :])
-            if line.cells == self.header or (line.cells[0].startswith("#") and (not is_whole or line.filled == 1)):
-                continue
-            if not is_whole:
+        text, unused = decode(block), self._unused
+        lines = list(dialect.split(text, self.separator, self.path, first))
+        if any("\n" in cell for line in lines for cell in line.cells) or text.count('"') % 2:
+            lines = list(dialect.split(text, self.separator, self.path, first, strict=True))
+        lines = [line for line in lines if line.cells != self.header and not line.is_comment(self.width)]
+        for line in lines:
+            if len(line.cells) < min(self.used[-1] + 1, self.width) or any(line.cells[self.width :]):
                 raise InputError(
-                    f"{self.path}, line {line.number} has {len(line.cells)} cells, but the other rows have "
-                    f"{self.width}. Mend or remove it; a cell that holds the separator needs quotes."
+                    f"{self.path}, line {line.number} does not have the {self.width} cells of the other rows, but "
+                    f"{len(line.cells)}. Mend or remove it; a cell that holds the separator needs quotes."
                 )
-            lines.append(line)
+            if odd := [line.cells[at] for at in unused if at < len(line.cells) and line.cells[at]]:
+                raise InputError(
+                    f"{self.path}, line {line.number} has '{odd[0][:60]}' in a column that has no name, and is empty "
+                    "near the start. Name that column in a header, or remove the cell."
+                )
         return lines
 
     def _cells(self, lines: list[Line], column: int) -> list[str]:
@@ -152,6 +166,6 @@ def not_a_number(where: str, cell: str, notation: Notation) -> InputError:
             f"{where} is '{cell}', but the decimal mark is '{notation.decimal}'. Mend it, or give --decimal."
         )
     return InputError(
-        f"{where} is '{cell[:60]}', in a column of numbers. Mend it; or make the column categories with --text, or "
-        "leave it out with --drop."
+        f"{where} is '{cell[:60]}', in a column of numbers. Mend it. When the training data is converted, "
+        "--text takes such a column as categories or labels, and --drop leaves it out."
     )

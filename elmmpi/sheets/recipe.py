@@ -1,6 +1,8 @@
 """How a table's columns become inputs and targets. Data files and models store it, so a new field needs a default."""
 
 import json
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
@@ -17,6 +19,8 @@ class Column:
     is_text: bool = False
     categories: tuple[str, ...] = ()
     """Of an input that is text. Each becomes a column of 0 and 1."""
+    commonest: int = 0
+    """The category of most training rows."""
 
     @property
     def input_names(self) -> list[str]:
@@ -31,7 +35,7 @@ class Recipe:
     text_labels: bool = False
     decimal: str | None = None
     fill: float | None = None
-    """Stands for an empty input."""
+    """Stands for an empty number. With it, empty text is a category."""
 
     def of(self, role: Role) -> list[Column]:
         return [column for column in self.columns if column.role == role]
@@ -51,6 +55,23 @@ class Recipe:
             return cls(**plain | {"columns": tuple(columns)})
         except (ValueError, TypeError, KeyError):
             raise InputError(f"The recipe in {origin} is damaged, or from a newer elmmpi.") from None
+
+
+def as_category(cell: str) -> str:
+    """With accents composed, as most systems write them."""
+    return unicodedata.normalize("NFC", cell.strip())
+
+
+def match_names(wanted: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+    """The places of those that are there: spelt the same, or else but for case and spacing. None is taken twice."""
+    exact = {name: at for at, name in enumerate(names)}
+    found = {name: exact[name] for name in wanted if name in exact}
+    free = {_folded(name): at for name, at in exact.items() if name not in found}
+    return found | {name: free.pop(_folded(name)) for name in wanted if name not in found and _folded(name) in free}
+
+
+def _folded(name: str) -> str:
+    return " ".join(as_category(name).casefold().split())
 
 
 def require_few_columns(count: int, origin: str) -> None:

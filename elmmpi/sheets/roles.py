@@ -1,15 +1,14 @@
 """Which of a sheet's columns are inputs, targets or neither: as the user says, or as in an earlier table."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 
 from elmmpi.settings.errors import InputError, listing, suggestion
 from elmmpi.sheets.options import Choices
-from elmmpi.sheets.recipe import Column, Recipe, Role
+from elmmpi.sheets.recipe import Column, Recipe, Role, match_names
 from elmmpi.sheets.sheet import Sheet
 
-_LAYOUTS = (("input", "target", "dropped"), ("input", "dropped"), ("input",))
+_LAYOUTS = (("input", "target", "dropped"), ("input", "dropped"), ("input", "target"), ("input",))
 
 
 @dataclass(frozen=True)
@@ -24,12 +23,21 @@ class Places:
 
 def find_column(sheet: Sheet, word: str) -> int:
     count = len(sheet.kinds)
-    if (found := _by_name(sheet).get(word, _by_name(sheet).get(_folded(word)))) is not None:
+    if (found := match_names([word], sheet.names or ()).get(word)) is not None:
         return found
     if re.fullmatch(r"-?[0-9]+", word) and -count <= int(word) < count:
         return int(word) % count
     there = f"Its columns: {listing(sheet.names, 20)}." if sheet.names else f"It has {count} columns, with no header."
     raise InputError(f"{sheet.path} has no column '{word}'. {there}{suggestion(word, sheet.names or ())}")
+
+
+def unread_columns(sheet: Sheet, choices: Choices, earlier: Recipe | None) -> set[int]:
+    """Those that are known not to be read as numbers."""
+    unread = {*sheet.indexes, *(find_column(sheet, word) for word in (*choices.drop, *choices.text))}
+    if earlier and earlier.named and sheet.names:
+        numbers = [column.name for column in earlier.columns if column.role != "dropped" and not column.is_text]
+        unread |= set(range(len(sheet.names))).difference(match_names(numbers, sheet.names).values())
+    return unread - {find_column(sheet, word) for word in choices.y if word not in choices.text}
 
 
 def first_recipe(sheet: Sheet, choices: Choices) -> Recipe:
@@ -68,6 +76,8 @@ def locate(recipe: Recipe, sheet: Sheet, choices: Choices) -> Places:
     def of(role: Role) -> list[int]:
         return [found[at] for at, column in enumerate(recipe.columns) if column.role == role and at in found]
 
+    if clash := set(of("input")) & {*y, *drop}:
+        raise InputError(f"{sheet.path}: the column {sheet.name(clash.pop())} is an input, and no target or id.")
     # Targets keep the order of the first file's columns.
     targets = of("target") if set(of("target")) == set(y) or not y else y
     carried = {recipe.columns[at].name: found[at] for at in found if recipe.columns[at].role == "dropped"}
@@ -76,16 +86,14 @@ def locate(recipe: Recipe, sheet: Sheet, choices: Choices) -> Places:
 
 
 def _match_names(recipe: Recipe, sheet: Sheet) -> dict[int, int]:
-    known, found = _by_name(sheet), {}
-    for position, column in enumerate(recipe.columns):
-        if (place := known.get(column.name, known.get(_folded(column.name)))) is not None:
-            found[position] = place
-        elif column.role == "input":
-            raise InputError(
-                f"{sheet.path} has no column '{column.name}', which training had. Its columns: "
-                f"{listing(sheet.names or (), 20)}.{suggestion(column.name, sheet.names or ())}"
-            )
-    return found
+    names = sheet.names or ()
+    found = match_names([column.name for column in recipe.columns], names)
+    if absent := [column.name for column in recipe.of("input") if column.name not in found]:
+        raise InputError(
+            f"{sheet.path} has no column '{absent[0]}', which training had. Its columns: {listing(names, 20)}."
+            f"{suggestion(absent[0], names)}"
+        )
+    return {at: found[column.name] for at, column in enumerate(recipe.columns) if column.name in found}
 
 
 def _match_positions(recipe: Recipe, sheet: Sheet, others: set[int], kept: set[int]) -> dict[int, int]:
@@ -109,12 +117,3 @@ def _match_positions(recipe: Recipe, sheet: Sheet, others: set[int], kept: set[i
             "Name each of the others by its position, with --drop or --y."
         )
     return options.popitem()[1]
-
-
-def _by_name(sheet: Sheet) -> dict[str, int]:
-    names = list(enumerate(sheet.names or ()))
-    return {_folded(name): at for at, name in names} | {name: at for at, name in names}
-
-
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())

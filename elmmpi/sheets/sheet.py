@@ -37,8 +37,9 @@ class Sheet:
     """The columns that the format itself marks as targets, and as mere row labels."""
     row_shape: tuple[int, ...] = ()
     """Of the inputs, if they are images."""
-    notes: tuple[str, ...] = ()
-    """What was assumed in reading it."""
+    note: str = ""
+    """How it is read."""
+    skipped_lines: tuple[int, ...] = ()
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else str(column)

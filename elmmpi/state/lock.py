@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from elmmpi.settings.errors import ElmError, InputError
+from elmmpi.settings.errors import ElmError, InputError, joined
 from elmmpi.state.atomic import writing
 
 BEAT_SECONDS = 2.0
@@ -119,4 +119,4 @@ class Lock:
 
 
 def _named(holder: dict[str, Any]) -> str:
-    return f"SLURM job {holder['job']}, " * bool(holder["job"]) + f"process {holder['pid']} on {holder['host']}"
+    return joined(", ", holder["job"] and f"SLURM job {holder['job']}", f"process {holder['pid']} on {holder['host']}")

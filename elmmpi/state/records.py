@@ -69,7 +69,7 @@ class Tuning:
     """As in `Search`."""
 
     def outdated(self) -> "Tuning":
-        stale = ("calibration", "size_curve", *["ridge_curve"] * bool(self.ridge_curve))
+        stale = ("calibration", "size_curve", "ridge_curve") if self.ridge_curve else ("calibration", "size_curve")
         return replace(self, calibration=replace(self.calibration, status="stale"), stale=stale)
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from elmmpi.parallel.launcher import shows_on_terminal
+from elmmpi.settings.errors import joined
 
 _log = logging.getLogger("elmmpi")
 _FIRST_LINE_SECONDS, _MOST_LINE_SECONDS = 2.0, 60.0
@@ -73,10 +74,8 @@ def _bar(label: str, total: int) -> Any:
 
 def _speeds(done: int, total: int, seconds: float, unit: str, flops: float) -> str:
     rate = done / max(seconds, 1e-9)
-    parts = [f"{rate:,.0f} {unit}/s"] * bool(unit) + [f"{rate * flops / 1e9:,.1f} GFLOP/s"] * bool(flops)
-    if done:
-        parts.append(f"{duration((total - done) / rate)} left" if done < total else f"took {duration(seconds)}")
-    return ", ".join(parts)
+    timing = done and (f"{duration((total - done) / rate)} left" if done < total else f"took {duration(seconds)}")
+    return joined(", ", unit and f"{rate:,.0f} {unit}/s", flops and f"{rate * flops / 1e9:,.1f} GFLOP/s", timing)
 
 
 def duration(seconds: float) -> str:

@@ -11,25 +11,28 @@ from elmmpi.hdf5.decoding import read_list
 from elmmpi.hdf5.opening import open_file
 from elmmpi.network.model import Head
 from elmmpi.network.model_file import is_model, read_head
-from elmmpi.settings.errors import InputError, listing
+from elmmpi.settings.errors import InputError, joined, listing
 from elmmpi.sheets.encoder import Encoder, Outgrown, require_few_classes
-from elmmpi.sheets.formats import open_sheet, paired
-from elmmpi.sheets.options import Conversion
+from elmmpi.sheets.formats import open_sheets
+from elmmpi.sheets.options import Choices, Conversion
 from elmmpi.sheets.recipe import Column, Recipe
-from elmmpi.sheets.roles import Places, first_recipe, locate
+from elmmpi.sheets.roles import Places, locate
 from elmmpi.sheets.sheet import Sheet
-from elmmpi.state.atomic import replacing, require_writable
+from elmmpi.state.atomic import replacing
 from elmmpi.state.hdf5_output import writing_hdf5
 from elmmpi.workflows.console import Console, counted
-from elmmpi.workflows.converted_file import ConvertedFile, Split, require_replaceable
-from elmmpi.workflows.guards import require_apart
+from elmmpi.workflows.converted_file import ConvertedFile, Split, is_converted
+from elmmpi.workflows.guards import require_output
 from elmmpi.workflows.info import Lines
 
 
 def convert(conversion: Conversion, out: Path, like: Path | None = None, split: Split | None = None) -> Lines:
-    require_apart(out, [*paths.expand([*conversion.files, *conversion.y_files]), *filter(None, [like])])
-    require_writable(out, "data")
-    require_replaceable(out)
+    inputs = [*paths.expand([*conversion.files, *conversion.y_files]), *([str(like)] if like else [])]
+    require_output(out, "converted data", inputs, is_converted)
+    if out.suffix.lower() in (".csv", ".tsv", ".parquet", ".npy"):
+        raise InputError(f"--out {out}: convert writes HDF5, so end the name in .h5.")
+    if like and conversion.choices.text:
+        raise InputError(f"--text cannot be given with --like, because {like} has settled which columns are text.")
     converter = Converter(conversion, _recipe_in(like) if like else None)
     with replacing(out) as temporary:
         rows = converter.write(temporary, split)
@@ -46,7 +49,8 @@ def recipe_for(model: Head, origin: Path) -> Recipe:
     if model.heading.recipe:
         return Recipe.from_json(model.heading.recipe, origin)
     inputs = [Column(name, "input") for name in model.input_names or map(str, range(1, model.inputs + 1))]
-    names = model.output_names if model.input_names and model.output_names else ()
+    names = model.output_names or () if model.input_names else ()
+    names = names if model.classes is None or len(names) == 1 else ()  # one-hot columns are no labels
     targets = [Column(name, "target") for name in names]
     return Recipe((*inputs, *targets), named=model.input_names is not None, text_labels=has_labels)
 
@@ -55,16 +59,14 @@ class Converter:
     """Without a recipe it makes one from the first file, and learns the categories from all."""
 
     def __init__(self, conversion: Conversion, recipe: Recipe | None, wants_targets: bool = True) -> None:
-        choices, fill = conversion.choices, conversion.policy.fill
-        self._policy = conversion.policy if recipe else replace(conversion.policy, unseen="learn")
-        self._sheets: list[tuple[Sheet, Places]] = []
-        mentioned = [*choices.y, *choices.drop, *choices.text, *choices.keep]
-        for path, y_path in paired(paths.expand(conversion.files), paths.expand(conversion.y_files)):
-            sheet = open_sheet(path, y_path, conversion.text, mentioned, recipe)
-            recipe = recipe or first_recipe(sheet, choices)
-            places = locate(recipe, sheet, choices)
-            self._sheets.append((sheet, places if wants_targets else replace(places, targets=[])))
-        assert recipe
+        choices, fill, is_first = conversion.choices, conversion.policy.fill, recipe is None
+        self._policy = replace(conversion.policy, unseen="learn") if is_first else conversion.policy
+        sheets, recipe = open_sheets(conversion, recipe)
+        if is_first and recipe.named:
+            choices = Choices()  # the recipe has them by name, and a position may mean another column in a later file
+        self._sheets = [(sheet, locate(recipe, sheet, choices)) for sheet in sheets]
+        if not wants_targets:
+            self._sheets = [(sheet, replace(places, targets=[])) for sheet, places in self._sheets]
         self._recipe = recipe if fill is None else replace(recipe, fill=fill)
         self._rows = self._skipped = 0
         self._labels: set[str] = set()
@@ -89,9 +91,17 @@ class Converter:
                 self._recipe = self._encoder(sheet, places).learned()
             return self._attempt(path, split, keep_skipped)
 
+    def readings(self) -> Lines:
+        """How the first few files are read, and any other of which lines are skipped."""
+        lines = []
+        for index, (sheet, _) in enumerate(self._sheets):
+            skipped = sheet.skipped_lines and f"skipped line {listing(sheet.skipped_lines, 5)}"
+            lines += [("Read", f"{sheet.path}: {joined('; ', sheet.note, skipped)}")] if skipped or index < 5 else []
+        return lines
+
     def describe(self) -> Lines:
         recipe, (sheet, places) = self._recipe, self._sheets[0]
-        lines = [("Read", f"{one.path}: {', '.join(one.notes)}") for one, _ in self._sheets[:5]]
+        lines = self.readings()
         inputs = f"{len(recipe.input_names):,}, from {counted(len(recipe.of('input')), 'column')}"
         if texts := [f"{column.name} ({len(column.categories)})" for column in recipe.of("input") if column.is_text]:
             inputs += f"; one-hot: {listing(texts)}"
@@ -106,12 +116,13 @@ class Converter:
 
     def _attempt(self, path: Path, split: Split | None, keep_skipped: bool) -> dict[str, int]:
         self._rows = self._skipped = 0
+        encoders = [self._encoder(*pair) for pair in self._sheets]
         with writing_hdf5(path) as (file, check):
             output = ConvertedFile(file, check, split)
-            for sheet, places in self._sheets:
+            for encoder, (sheet, places) in zip(encoders, self._sheets, strict=True):
                 is_image = len(sheet.row_shape) > 1 and places.inputs == list(range(np.prod(sheet.row_shape)))
-                for piece in self._encoder(sheet, places).pieces():
-                    x = piece.x.reshape(-1, *self._sheets[0][0].row_shape) if is_image else piece.x
+                for piece in encoder.pieces():
+                    x = piece.x.reshape(-1, *sheet.row_shape) if is_image else piece.x
                     if keep_skipped and piece.skipped.any():
                         x = x.astype(float)
                         x[piece.skipped] = np.nan
@@ -119,15 +130,21 @@ class Converter:
                         require_few_classes(self._labels, piece.y.filter(~piece.skipped), sheet.path)
                     output.append(replace(piece, x=x), ~piece.skipped | keep_skipped)
                     self._rows, self._skipped = self._rows + len(x), self._skipped + int(piece.skipped.sum())
-            if not output.rows[""]:
-                raise InputError(f"{self._sheets[0][0].path}: no rows are left, of {self._rows:,}.")
+            if not output.rows[""] or (split and not output.rows["test/"]):
+                part = "test rows" if output.rows[""] else "rows"
+                raise InputError(f"{self._sheets[0][0].path}: no {part} are left, of {self._rows:,}.")
+            if self._policy.unseen == "learn":
+                columns = tuple(self._with_commonest(column, encoders) for column in self._recipe.columns)
+                self._recipe = replace(self._recipe, columns=columns)
             output.finish(self._recipe)
-        for column in self._recipe.of("input") if self._policy.unseen == "learn" else ():
-            if len(column.categories) > max(self._rows / 2, 10):
-                Console(speaks=True).warn(
-                    f"Most rows have their own category in {column.name}. If it is an id, --drop it."
-                )
         return output.rows
+
+    def _with_commonest(self, column: Column, encoders: list[Encoder]) -> Column:
+        if not column.categories:
+            return column
+        if len(column.categories) > max(self._rows / 2, 10):
+            Console(speaks=True).warn(f"Most rows have their own category in {column.name}. If it is an id, --drop it.")
+        return replace(column, commonest=int(np.sum([one.counts[column.name] for one in encoders], axis=0).argmax()))
 
     def _encoder(self, sheet: Sheet, places: Places) -> Encoder:
         return Encoder(sheet, self._recipe, places, self._policy)

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from elmmpi.data.content import mixed
-from elmmpi.hdf5.datasets import NAMES, RECIPE, dropped_path
+from elmmpi.hdf5.datasets import RECIPE, dropped_path
+from elmmpi.hdf5.decoding import NAMES
 from elmmpi.hdf5.opening import attribute, open_file
-from elmmpi.settings.errors import InputError
 from elmmpi.sheets.encoder import Piece
 from elmmpi.sheets.recipe import Recipe
 
@@ -62,13 +62,14 @@ class ConvertedFile:
 
     def finish(self, recipe: Recipe) -> None:
         self._file.attrs["format"] = FORMAT
-        names = {"X": recipe.input_names, "y": [column.name for column in recipe.of("target")]}
-        has_names = {"X": recipe.named or any(column.is_text for column in recipe.of("input")), "y": recipe.named}
-        for path in (prefix + name for prefix in self.rows for name in names if prefix + name in self._datasets):
-            if has_names[path[-1]] and names[path[-1]]:
-                self._file[NAMES.format(path)] = np.array(names[path[-1]], h5py.string_dtype())
-            if path.endswith("X"):
-                self._file[RECIPE.format(path)] = np.bytes_(recipe.to_json())
+        has_names = recipe.named or any(column.is_text for column in recipe.of("input"))
+        x_names = recipe.input_names if has_names else []
+        y_names = [column.name for column in recipe.of("target")] if recipe.named else []
+        for prefix in (prefix for prefix, rows in self.rows.items() if rows):
+            self._file[RECIPE.format(f"{prefix}X")] = np.bytes_(recipe.to_json())
+            for path, names in ((f"{prefix}X", x_names), (f"{prefix}y", y_names)):
+                if names and path in self._datasets:
+                    self._file[NAMES.format(path)] = np.array(names, h5py.string_dtype())
 
     def _extend(self, name: str, values: np.ndarray) -> None:
         dataset = self._datasets.get(name)
@@ -91,16 +92,11 @@ class ConvertedFile:
         return new
 
 
-def require_replaceable(path: Path) -> None:
-    """Only an earlier conversion may be overwritten, so that a slip of the hand costs no data and no model."""
-    if path.suffix.lower() in (".csv", ".tsv", ".parquet", ".npy"):
-        raise InputError(f"--out {path}: convert writes HDF5, so end the name in .h5.")
-    if path.is_file() and path.stat().st_size:
-        if h5py.is_hdf5(path):
-            with open_file(path) as file:
-                if attribute(file, "format") == FORMAT:
-                    return
-        raise InputError(f"The output {path} holds something that convert did not write. Remove it, or name another.")
+def is_converted(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with open_file(path) as file:
+        return attribute(file, "format") == FORMAT
 
 
 def _add_rows(dataset: h5py.Dataset, values: np.ndarray) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,14 +19,19 @@ from elmmpi.workflows.console import amount, counted
 def require_writable_outputs(config: Config) -> None:
     model, data = Path(config.output.model), config.data
     patterns = [pattern for entry in (data.train, data.validation, data.test) if entry for pattern in entry.patterns]
-    require_apart(model, (path for pattern in patterns for path in matches(pattern)))
-    require_writable(model, "model")
+    require_output(model, "model", (path for pattern in patterns for path in matches(pattern)), holds_a_model)
     if covering := [pattern for pattern in patterns if _would_match(model, pattern)]:
         raise InputError(f"The output {model} would match the input {covering[0]}. Put the model somewhere else.")
-    if model.exists() and _holds_other_data(model):
-        raise InputError(f"The output {model} holds data that is not a model. Remove it, or name another output.")
     if config.output.state_folder:
         require_writable(config.output.state_folder, "state", folder=True)
+
+
+def require_output(path: Path, what: str, inputs: Iterable[str | Path], is_ours: Callable[[Path], bool]) -> None:
+    """Only an earlier result of the same kind may be replaced, so that a slip of the hand costs no data."""
+    require_apart(path, inputs)
+    require_writable(path, what)
+    if path.exists() and path.stat().st_size and not is_ours(path):
+        raise InputError(f"The output {path} holds something else, and no {what}. Remove it, or name another output.")
 
 
 def require_apart(output: Path, inputs: Iterable[str | Path]) -> None:
@@ -81,9 +86,9 @@ def _would_match(path: Path, pattern: str) -> bool:
     return Path(os.path.normpath(path)).match(os.path.normpath(pattern)) and not path.name.startswith(".")
 
 
-def _holds_other_data(path: Path) -> bool:
+def holds_a_model(path: Path) -> bool:
     try:
         with open_file(path) as file:
-            return len(file) > 0 and not is_model(file)
+            return not len(file) or is_model(file)
     except InputError:
-        return False  # a damaged model may be replaced
+        return True  # a damaged model may be replaced

@@ -138,6 +138,9 @@ def starting_point(session: Session, origin: Path | None, restart: bool) -> Sour
     settings = session.config.frozen()
     if settings["data.missing"] == "skip":
         del settings["data.missing"]  # a run that refused missing values has none in its sums
+    for key in ("data.train.x", "data.train.transposed"):
+        if base.run.settings.get(key) is None:
+            del settings[key]  # what was found from the files may be spelt out, and the shards are held against it
     if changes := differences(base.run.settings, settings):
         raise InputError(
             f"The config does not fit the trained network: {'; '.join(changes)}. Its sums depend on that, so put it "

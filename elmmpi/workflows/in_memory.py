@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import xxhash
 
-from elmmpi.hdf5.datasets import NAMES
+from elmmpi.hdf5.decoding import NAMES
 from elmmpi.network.model import Model
 from elmmpi.network.model_file import read_model
 from elmmpi.parallel import spans
@@ -42,6 +42,10 @@ class Arrays:
     def __add__(self, other: "Arrays") -> "Arrays":
         x = np.vstack([one.dense(0, len(one.y)) for one in (self, other)])
         return Arrays(x, np.concatenate([self.y, other.y]), np.concatenate([self.weight, other.weight]), self.names)
+
+    def copy(self) -> "Arrays":
+        """The caller may fill the same buffers again."""
+        return Arrays(self.x.copy(), self.y.copy(), self.weight.copy(), self.names)
 
     def digest(self) -> str:
         digest = xxhash.xxh3_128(repr((self.x.shape, self.x.dtype, self.y.shape, self.y.dtype, self.names)).encode())

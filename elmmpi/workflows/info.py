@@ -37,7 +37,7 @@ def describe_results(head: Head) -> Lines:
     """The fit, the metrics and the time that a model records."""
     lines = _describe_tuning(head, head.record["tuning"]) if "tuning" in head.record else []
     for name, metrics in head.record.get("metrics", {}).items():
-        remark = " (of the scores against labels of 0 and 1)" * (name == "train" and head.task != "regression")
+        remark = " (of the scores against labels of 0 and 1)" if name == "train" and head.task != "regression" else ""
         lines.append((name.capitalize(), headline(metrics) + remark))
         if (error := metrics.get("rounding_error")) is not None:
             lines.append(("Mixed", f"precision moves the scores by about {error:.0e} of their spread, against float64"))
@@ -56,7 +56,7 @@ def _describe_tuning(head: Head, tuning: dict[str, Any]) -> Lines:
         return f"{point['error']:.2%}" if "error" in point else f"{point['rmse']:.5g}"
 
     def staleness(part: str) -> str:
-        return "; stale, until update --retune" * (part in tuning["stale"])
+        return "; stale, until update --retune" if part in tuning["stale"] else ""
 
     lines, rows = [], f"{tuning['rows']:,} {tuning['source']} rows"
     if curve := tuning["ridge_curve"]:
@@ -70,7 +70,7 @@ def _describe_tuning(head: Head, tuning: dict[str, Any]) -> Lines:
 def describe_origin(path: Path, head: Head) -> Lines:
     """What a model is, and how it was made."""
     groups = listing(f"{size:,} {activation}" for activation, size in read_shape(path))
-    raised = f", raised from {head.ridge_requested:g}" * (head.ridge != head.ridge_requested)
+    raised = f", raised from {head.ridge_requested:g}" if head.ridge != head.ridge_requested else ""
     lines = [
         ("Model", f"{path}: {head.task}, {counted(head.inputs, 'input')}, {counted(head.outputs, 'output')}"),
         ("Network", f"{counted(head.neurons, 'neuron')}: {groups}; ridge {head.ridge:g}{raised}"),
@@ -135,6 +135,7 @@ def _describe_datasets(file: h5py.File) -> list[str]:
         if name not in found and not name.startswith(inside):
             kind = "text" if h5py.check_string_dtype(dataset.dtype) else str(dataset.dtype)
             extras = [f"chunks {dataset.chunks}" if dataset.chunks else None, dataset.compression]
+            extras = ["a filter plugin" if extra == "unknown" else extra for extra in extras]
             extras += ["virtual" if dataset.is_virtual else None, "packed" if "scale_factor" in dataset.attrs else None]
             found[name] = ", ".join([str(dataset.shape), kind, *filter(None, extras)])
     width = max(map(len, found), default=0)

@@ -32,7 +32,7 @@ def sized_script(
         RANKS=ranks,
         THREADS=threads,
         TIME=f"{hours:02}:{minutes:02}:00",
-        MORE="\n".join(more + [f"#SBATCH --nodes={hosts}"] * bool(hosts)),
+        MORE="\n".join([*more, f"#SBATCH --nodes={hosts}"] if hosts else more),
         PYTHON=shlex.quote(sys.executable),
         ARGUMENTS=f'cd {shlex.quote(os.getcwd())} || exit 2\nset -- {shlex.join(arguments)} "$@"\n',
     )

@@ -130,10 +130,8 @@ class CrossValidator:
     def _scores(self, products: np.ndarray, ridge: float) -> np.ndarray:
         encoding, rows = self._sums.encoding, self._rows
         shift = encoding.target_shift * self._intercept
-        y, ridge = (
-            encoding.targets(rows.y) + encoding.target_shift - shift,
-            max(ridge, _LEAST_RIDGE * (self.spread or 1)),
-        )
+        y = encoding.targets(rows.y) + encoding.target_shift - shift
+        ridge = max(ridge, _LEAST_RIDGE * (self.spread or 1))
         length = block_length(len(rows), encoding.class_count)
         return shift + self._sums.team.on_root(
             lambda: left_out_scores(products, y, rows.weight, ridge, self._intercept, length)

@@ -19,13 +19,14 @@ from elmmpi.data.table import Reader, Table
 from elmmpi.hdf5.columns import Frame
 from elmmpi.hdf5.datasets import dropped_path, side_by_side
 from elmmpi.hdf5.opening import open_file
-from elmmpi.hdf5.tables import open_table
+from elmmpi.hdf5.tables import open_table, tables
 from elmmpi.network.model import Head
 from elmmpi.parallel.team import Team
-from elmmpi.settings.errors import InputError, needing_extra
+from elmmpi.settings.errors import InputError, listing, needing_extra
 from elmmpi.settings.schema import DataEntry
 from elmmpi.sheets.options import Conversion
 from elmmpi.state.atomic import writing
+from elmmpi.workflows.console import Console
 
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".mat", ".nc")
 
@@ -52,11 +53,11 @@ def open_inputs(
     team: Team, model: Head, origin: Path, data: DataChoice, labelled: bool, scratch: Path
 ) -> Iterator[Inputs]:
     """`scratch` is a folder that all ranks can read. Collective."""
-    tables, kept = data.tables, data.tables.choices.keep
-    given = [*tables.files, *(name for key in ("x", "y", "y_file") for name in data.keys.get(key) or ())]
+    files, kept = data.tables.files, data.tables.choices.keep
+    given = [*files, *(name for key in ("x", "y", "y_file") for name in data.keys.get(key) or ())]
     if "" in (*given, *kept):
         raise InputError("The name of a file, dataset or column is empty.")
-    first = team.on_root(lambda: paths.expand(tables.files)[0])
+    first = team.on_root(lambda: paths.expand(files)[0])
     temporary = team.broadcast(scratch / f".elmmpi-{secrets.token_hex(4)}.partial")
     try:
         if team.on_root(lambda: _is_hdf5(first)):
@@ -67,7 +68,9 @@ def open_inputs(
         like = Signature.of(f"the model {origin}", model.inputs, model.classes, model.outputs, model.heading)
         shards = open_entry(team, entry, model.task if labelled else None, like)  # type: ignore[arg-type]
         require_complete(shards)
-        yield Inputs(Table(shards, tables.policy.skip_missing or entry.file == (str(temporary),)), shards, kept)
+        if turned := [shard.path for shard in shards if shard.signature.heading.transposed]:
+            Console(team.is_root).note(f"Read     {listing(turned, 3)}: stored transposed")
+        yield Inputs(Table(shards, data.tables.policy.skip_missing or entry.file == (str(temporary),)), shards, kept)
     finally:
         if team.is_root:
             temporary.unlink(missing_ok=True)
@@ -104,10 +107,11 @@ def _entry(model: Head, data: DataChoice, first: str) -> DataEntry:
     table = given.get("table", trained.get("table"))
     if table and "table" not in given:
         with open_file(first) as file:
-            table = table if table in file else None
+            if table not in file:  # the file's only table, whatever it is called
+                table = there[0] if len(there := tables(file)) == 1 else None
     if bool(table) != bool(trained.get("table")):  # names of columns and of datasets do not carry over to each other
         trained = {"y": model.output_names} if table and model.output_names else {}
-    keys = {key: trained[key] for key in ("x", "y") if trained.get(key)}
+    keys = {key: trained[key] for key in ("x", "y", "transposed") if trained.get(key) is not None}
     return DataEntry(file=tuple(data.tables.files), **keys | given | {"table": table})
 
 
@@ -117,6 +121,8 @@ def _convert(model: Head, origin: Path, data: DataChoice, labelled: bool, tempor
     if odd := [key for key in ("x", "table", "weight", "transposed") if data.keys.get(key) is not None]:
         raise InputError(f"--{odd[0]} is for HDF5 files. A table's inputs are found by their names or their order.")
     converter = Converter(data.tables, recipe_for(model, origin), wants_targets=labelled)
+    for label, text in converter.readings():
+        Console(speaks=True).note(f"{label:8} {text}")
     if labelled and not converter.has_targets:
         raise InputError(f"{data.tables.files[0]} has no target to evaluate against. Name its column with --y.")
     with writing(temporary):

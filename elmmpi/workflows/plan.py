@@ -60,9 +60,8 @@ class Plan:
     def lines(self) -> Lines:
         config, layout, problem = self.config, self.layout, self.layout.problem
         phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in self.seconds.items() if seconds)
-        sampled = (
-            "all rows" if self.sampled_rows == problem.rows else f"a sample of {counted(self.sampled_rows, 'row')}"
-        )
+        is_whole = self.sampled_rows == problem.rows
+        sampled = "all rows" if is_whole else f"a sample of {counted(self.sampled_rows, 'row')}"
         state = f"state {amount(layout.state_bytes, 'B')}" if problem.keeps_state else "no state"
         solve = amount(costs.tree_flops(layout), "FLOP")
         return [
@@ -75,10 +74,7 @@ class Plan:
                 f"{amount(layout.memory, 'B')} a rank at the peak, {amount(layout.memory * layout.ranks, 'B')} in all",
             ),
             ("Disk", f"model {amount(layout.model_bytes, 'B')}, {state}"),
-            (
-                "Work",
-                f"{amount(problem.stream_flops, 'FLOP')} to stream, {solve} to solve",
-            ),
+            ("Work", f"{amount(problem.stream_flops, 'FLOP')} to stream, {solve} to solve"),
             ("Time", f"about {duration(self.total_seconds)}: {phases}"),
             ("", f"if each thread has a core like this host's, at {self.core_flops / 1e9:.0f} GFLOP/s"),
         ]

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +19,10 @@ from elmmpi.parallel.resources import blas_threads, survey
 from elmmpi.parallel.signals import stop_requested
 from elmmpi.parallel.team import Team
 from elmmpi.settings.errors import ElmError, InputError
-from elmmpi.state.atomic import require_writable
 from elmmpi.workflows.console import Console
-from elmmpi.workflows.guards import require_apart
+from elmmpi.workflows.guards import require_apart, require_output
 from elmmpi.workflows.model_inputs import DataChoice, kept_columns, open_inputs
-from elmmpi.workflows.prediction_files import Extras, open_predictions, require_known_format, require_replaceable
+from elmmpi.workflows.prediction_files import Extras, holds_predictions, open_predictions, require_known_format
 
 _TURN_VALUES, _TURN_ROWS = 2**22, 4096  # for each thread
 
@@ -34,11 +34,11 @@ def predict(team: Team, model_path: Path, data: DataChoice, out: Path, extras: E
         model = read_model(model_path)
     if extras.columns(model, np.zeros((1, model.outputs))) and (caveat := model.calibration.caveat()):
         Console(team.is_root).warn(caveat)
-    team.on_root(lambda: require_apart(out, [model_path, *paths.expand(data.tables.files)]))
-    team.on_root(lambda: require_writable(out, "predictions"))
+    named = team.on_root(lambda: paths.expand(data.tables.files))
+    is_ours = partial(holds_predictions, data.tables.choices.keep)
+    team.on_root(lambda: require_output(out, "predictions", [model_path, *named], is_ours))
     with open_inputs(team, model, model_path, data, labelled=False, scratch=out.parent) as inputs:
         team.on_root(lambda: require_apart(out, (file for shard in inputs.shards for file in shard.files)))
-        team.on_root(lambda: require_replaceable(out))
         pieces = _in_order(team, model, inputs.table)
         try:
             if team.is_root:

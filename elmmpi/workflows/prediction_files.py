@@ -2,9 +2,10 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import h5py
@@ -21,7 +22,8 @@ Kept = dict[str, np.ndarray]
 Writer = Callable[[np.ndarray, Kept], None]
 """Takes the next rows' (k, c) scores, which are NaN for a row that was skipped, and their (k,) kept columns."""
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_OUR_HEADER = re.compile(rb'^prediction|[,\t]"?prediction(_[^,\t]*)?(\r\n|[,\t]"?(prediction|score|lower)[_,\t])')
+_OUR_COLUMN = re.compile(r"(prediction|score|probability|lower|upper)(_.*)?", re.S)
+_SINGULAR = {"probabilities": "probability"}
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 
 
@@ -39,20 +41,16 @@ class Extras:
         return found
 
 
-def require_replaceable(path: Path) -> None:
-    """Only earlier predictions may be overwritten, so that a slip of the hand costs no data and no model."""
-    if not path.exists() or not path.stat().st_size:
-        return
-    if path.suffix.lower() in _DELIMITERS:
-        with path.open("rb") as text:
-            is_ours = bool(_OUR_HEADER.search(text.readline(2**20)))
-    else:
-        with open_file(path) as file:
-            is_ours = not len(file) or {"prediction", "scores"} <= file.keys()
-    if not is_ours:
-        raise InputError(
-            f"The output {path} holds something other than predictions. Remove it, or name another output."
-        )
+def holds_predictions(kept: Sequence[str], path: Path) -> bool:
+    """Other columns may stand before ours if scores follow, or if they are those that are `kept` now."""
+    if delimiter := _DELIMITERS.get(path.suffix.lower()):
+        with path.open(encoding="utf-8", errors="replace", newline="") as text:
+            header = next(csv.reader([text.readline(2**17).strip()], delimiter=delimiter), [])
+        ours = list(takewhile(_OUR_COLUMN.fullmatch, reversed(header)))
+        is_safe = any(name.startswith("score_") for name in ours) or len(header) - len(ours) in (0, len(kept))
+        return is_safe and any(name.startswith("prediction") for name in ours)
+    with open_file(path) as file:
+        return not len(file) or {"prediction", "scores"} <= file.keys()
 
 
 def require_known_format(path: Path) -> None:
@@ -113,7 +111,7 @@ def _csv_writer(write_rows: Callable[[list[list[object]]], None], model: Head, e
     def columns(scores: np.ndarray) -> dict[str, np.ndarray]:
         found = {"prediction": model.decide(scores) if model.classes is None else inert[scores.argmax(axis=1)]}
         found |= {} if model.task == "regression" else {"score": scores}
-        return found | {name.replace("ies", "y"): values for name, values in extras.columns(model, scores).items()}
+        return found | {_SINGULAR.get(name, name): values for name, values in extras.columns(model, scores).items()}
 
     example = columns(np.zeros((1, model.outputs)))
     endings = {name: [f"_{label}" for label in labels] if values.ndim > 1 else [""] for name, values in example.items()}

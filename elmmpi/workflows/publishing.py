@@ -51,10 +51,8 @@ def publish(
             factor = write_bundle(team, session.state.path, "factor", {"factor": solution.factor.placed()}, plain)
     solution.factor.tiles.clear()
 
-    requests = (
-        *(request for request in (base.requests if base else ()) if request != session.request),
-        session.request,
-    )
+    earlier = [request for request in base.requests if request != session.request] if base else []
+    requests = (*earlier, session.request)
     seconds = team.broadcast(session.seconds + (base.seconds if base else 0))
     kept = sum(file.content.kept for file in run.files)
     metrics = {"train": {"rows": kept} | squared_error_metrics(fit.errors, fit.spread, fit.weight)}

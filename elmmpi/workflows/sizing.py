@@ -7,13 +7,16 @@ from elmmpi.data.signature import Heading
 from elmmpi.network.drawing import Group
 from elmmpi.parallel import spans
 from elmmpi.parallel.layout import Layout, Problem, cheaper_form
-from elmmpi.settings.errors import listing
+from elmmpi.settings.errors import joined, listing
 from elmmpi.settings.schema import Config, Form
 from elmmpi.state.records import Job
 from elmmpi.workflows.console import amount, counted
 
 _USUAL_TRIALS = 5
 _CHEAP_TO_FACTOR = 3000
+_OUTPUT_WORDS = {"classification": "class", "regression": "target", "multilabel": "label"}
+_AXIS_WORDS = {"primal": ("neuron", "row"), "dual": ("row", "neuron")}
+"""What the ranks own, and what streams past them."""
 
 
 def form_for(config: Config, rows: int, neurons: int, inputs: int) -> Form:
@@ -38,38 +41,41 @@ def holds_out(config: Config, size: int) -> bool:
 
 
 def describe_data(config: Config, problem: Problem, files: int, scale: str, heading: Heading) -> str:
-    outputs = counted(
-        problem.outputs, {"classification": "class", "regression": "target", "multilabel": "label"}[config.task]
-    )
-    scale += " (chosen by auto)" * (config.data.scale == "auto")
-    shape = f"{counted(problem.rows, 'row')} × {counted(problem.inputs, 'input')}"
-    shape += ", stored transposed," if heading.transposed else ""
-    return f"{shape} in {counted(files, 'file')}; {outputs}; scale {scale}"
+    outputs = counted(problem.outputs, _OUTPUT_WORDS[config.task])
+    shape = f"{counted(problem.rows, 'row')} × {counted(problem.inputs, 'input')} in {counted(files, 'file')}"
+    scaling = f"scale {scale} (chosen by auto)" if config.data.scale == "auto" else f"scale {scale}"
+    return joined("; ", shape, heading.transposed and "stored transposed", outputs, scaling)
 
 
 def describe_network(config: Config, groups: Sequence[Group], ridge: object) -> str:
-    solver = config.solver
-    extras = "; no intercept" * (not solver.intercept) + "; mixed precision" * (solver.precision == "mixed")
     if isinstance(ridge, tuple):
         ridge = f"from {listing(ridge)}"
-    return f"{listing(groups, 4)}; ridge {ridge:{'g' if isinstance(ridge, float) else ''}}{extras}"
+    return joined(
+        "; ",
+        listing(groups, 4),
+        f"ridge {ridge:g}" if isinstance(ridge, float) else f"ridge {ridge}",
+        not config.solver.intercept and "no intercept",
+        config.solver.precision == "mixed" and "mixed precision",
+    )
 
 
 def describe_layout(layout: Layout, threads: int) -> str:
-    owned, streamed = ("neuron", "row") if layout.problem.form == "primal" else ("row", "neuron")
-    parts = [
+    owned, streamed = _AXIS_WORDS[layout.problem.form]
+    blocks = f"{counted(layout.blocks, 'block')} of {counted(layout.block_width, owned)}"
+    return joined(
+        "; ",
         f"{counted(layout.ranks, 'rank')} × {counted(threads, 'thread')}",
-        f"{counted(layout.blocks, 'block')} of {counted(layout.block_width, owned)}"
-        + f" × {layout.shards} shards of the rows" * (layout.shards > 1),
+        joined(" × ", blocks, layout.shards > 1 and f"{layout.shards} shards of the rows"),
         f"tiles of {layout.tile:,}",
         f"chunks of {counted(layout.depth, streamed)}",
-    ]
-    return "; ".join(parts + ["dual form"] * (layout.problem.form == "dual") + ["lean"] * layout.lean)
+        layout.problem.form == "dual" and "dual form",
+        layout.lean and "lean",
+    )
 
 
 def describe_job(config: Config, layout: Layout, threads: int, job: Job, factored: int) -> list[tuple[str, str]]:
     run, problem, search = job.run, layout.problem, job.search
-    owned, streamed = ("neuron", "row") if run.form == "primal" else ("row", "neuron")
+    owned, streamed = _AXIS_WORDS[run.form]
     work = f"{counted(sum(spans.total(one.spans) for one in job.passes), streamed)} to stream"
     if kept := sum(stop - start for one in job.passes[:1] for start, stop in one.known):
         work += f", keeping the sums of {counted(kept, owned)}"

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -37,19 +38,26 @@ def starter_config(path: Path, file: h5py.File) -> str:
         task, remark = f"{_task(shard)}  # a guess: classification, regression or multilabel", "check x and y"
     lines = [f"task: {task}", "data:", f"  train: {_flow(entry)}  # {remark}"]
     for part, words in _OTHER_PARTS.items():
-        others = ({**entry, "x": _sibling(entry["x"], word), "y": _sibling(entry["y"], word)} for word in words)
-        for other in others if isinstance(entry.get("x"), str) and "table" not in entry else ():
-            lines += [f"  {part}: {_flow(other)}"] * (other["x"] in file and other["y"] in file)
+        keys = ["table"] if "table" in entry else ["x", "y"] if isinstance(entry["x"], str) else []
+        others = ({key: _sibling(entry[key], word) for key in keys} for word in words)
+        if other := next((other for other in others if all(name in file for name in other.values())), None):
+            lines.append(f"  {part}: {_flow(entry | other)}")
+    lines += [f"# {hole}" for hole in shard.holes] if shard else []
     neurons = min(max(round(shard.rows / 2, -2), 100), 2000) if shard else 1000
     model = f"{path.stem}-model.h5"
     return "\n".join([*lines, f"network: {{neurons: {neurons:.0f}}}", f"output: {_flow({'model': model})}"])
 
 
 def _guesses(file: h5py.File) -> Iterator[Entry]:
+    frames = {}
     for name in tables(file):
         with suppress(InputError):
-            frame = open_table(file, name)
-            names = list(frame.names or ())
+            frames[name] = open_table(file, name)
+    by_size = sorted(frames, key=lambda name: ("test" in name, -frames[name].width * frames[name].stored[0].rows))
+    for name in by_size:
+        frame, names = frames[name], list(frames[name].names or ())
+        yield from ({"x": name, "y": y} for y in frames if y != name and _looks_like_a_target(y))
+        with suppress(InputError):
             y = max(reversed(names), key=_looks_like_a_target)
             meanings = {column: frame.named([column]).parts[0].decoding for column in names[:1000] if column != y}
             odd = {column for column, meaning in meanings.items() if meaning.is_text or meaning.problem}
@@ -81,16 +89,23 @@ def _usable(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def _readable(path: Path, guesses: Iterator[Entry]) -> Iterator[tuple[Entry, FileShard]]:
+    """Those that can be opened, and last of all those that fit only with fewer rows than columns, transposed."""
+    doubtful = []
     for guess in guesses:
         for more in ({}, {"transposed": False}):
             entry = {"file": str(path), **guess, **more}
             with suppress(InputError):
-                yield entry, open_entry(Team(), DataEntry(**entry), "classification")[0]
+                shard = open_entry(Team(), DataEntry(**entry), "classification")[0]
+                if shard.signature.heading.transposed and shard.rows < shard.width:
+                    doubtful.append((entry, shard))
+                else:
+                    yield entry, shard
+    yield from doubtful
 
 
 def _looks_like_a_target(name: str) -> bool:
-    steps = name.lower().removesuffix("/data").replace("train", "").rpartition("/")[2]
-    return steps.strip("_- ") in _TARGET_WORDS
+    last = name.lower().removesuffix("/data").rpartition("/")[2]
+    return re.sub(r"train|set|[-_ ]", "", last) in _TARGET_WORDS
 
 
 def _task(shard: FileShard) -> str:

@@ -146,7 +146,7 @@ def assessed(run: Run, search: Search, trial: Trial, ridge_curve: list[dict[str,
         Calibration.fitted(run.encoding, trial.scores[:, -1], trial.y, trial.weight),
         [{"neurons": size} | trial.point(which) for which, size in enumerate(trial.sizes)],
         earlier if search.is_single else ridge_curve,
-        stale=("ridge_curve",) * bool(earlier),
+        stale=("ridge_curve",) if earlier else (),
         validation=search.validation,
     )
     return replace(run, tuning=tuning)

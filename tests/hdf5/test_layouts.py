@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import elmmpi
 from elmmpi.hdf5.stored import Stored
 from tests.hdf5.writers import NAMES, WORDS, WRITERS, X, Y, frame, plain
+from tests.support import launch, python
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
 
@@ -59,14 +60,24 @@ def test_named_columns_are_matched_by_name_and_kept_ones_are_passed_on(work):
     work.command("predict", "model.h5", "d.h5", "--table", "other", "--out", "p.h5").refused("no column 'y2'")
 
 
-def test_a_square_shard_follows_the_others_and_so_do_predictions(work):
-    plain(work.folder / "s1.h5", X=X[:12].T, y=Y[:12])
-    plain(work.folder / "s2.h5", X=X[12:].T, y=Y[12:])
+def test_a_square_matrix_follows_files_that_are_written_alike(work):
+    plain(work.folder / "s1.h5", X=X[:12], y=Y[:12])
+    plain(work.folder / "s2.h5", X=X[12:], y=Y[12:])
     work.config("s?.h5").train()
     assert work.reference().distance(X, Y) < 1e-9
-    for words, rows in (([], X[:12]), (["--no-transposed"], X[:12].T)):
+    for words, rows in (([], X[:12]), (["--transposed"], X[:12].T)):
         work.command("predict", "model.h5", "s1.h5", *words, "--out", "p.h5").ok()
         np.testing.assert_allclose(scores(work.folder / "p.h5"), work.reference().scores(rows), atol=1e-12)
+    WRITERS["matlab"](work.folder / "b.h5")
+    work.config("b.h5").train()
+    work.command("predict", "model.h5", "s1.h5", "--out", "p.h5").refused("--no-transposed")
+
+
+def test_a_compressed_frame_is_read_where_no_plugin_is_loaded_yet(work):
+    frame(WORDS).to_hdf(work.folder / "b.h5", key="df", complib="blosc", complevel=5)
+    work.config(data__train={"file": "b.h5", "table": "df", "y": "label"})
+    launch(python(1, "-m", "elmmpi.train", work.path), env={"HDF5_PLUGIN_PATH": str(work.folder)}).ok()
+    assert work.reference().distance(X, WORDS) < 1e-9
 
 
 @pytest.mark.launches

@@ -33,15 +33,59 @@ def test_what_was_never_written_is_refused(work, chunks, words):
     assert words in work.run("plan", "--ranks", 2).ok().err
 
 
-@pytest.mark.parametrize(("mapped", "stored", "words"), [(60, 60, "fill only 720 of its 840"), (70, 60, "too short")])
-def test_a_virtual_dataset_with_a_gap_is_refused(work, mapped, stored, words):
-    plain(work.folder / "part.h5", X=X[:stored])
+@pytest.mark.parametrize(
+    ("second", "start", "words"),
+    [
+        (X[35:], 30, "fill only 780 of its 840"),
+        (X[40:], 35, "does not fit"),
+        (np.tile(X[35:], 2), 35, "does not fit"),
+        (X[35:].T, 35, "does not fit"),
+    ],
+)
+def test_a_virtual_dataset_with_a_gap_or_a_misfit_is_refused(work, second, start, words):
     layout = h5py.VirtualLayout(X.shape, float)
-    layout[:mapped] = h5py.VirtualSource("part.h5", "X", (mapped, 12))
+    for name, values, first in (("p1.h5", X[:35], 0), ("p2.h5", second, start)):
+        plain(work.folder / name, X=values)
+        layout[first : first + 35] = h5py.VirtualSource(name, "X", (35, 12))
     with h5py.File(work.folder / "b.h5", "w") as file:
         file["y"] = Y
         file.create_virtual_dataset("X", layout)
     run(work).refused(words)
+
+
+@pytest.mark.parametrize("part", ["X", "y"])
+def test_named_shards_are_held_against_each_other_behind_one_without_names(work, part):
+    for index, names in enumerate([None, NAMES, NAMES[::-1]]):
+        more = {f"{part}_names": np.char.encode(names)} if names else {}
+        plain(work.folder / f"b{index}.h5", X=X[index::3], y=X[index::3], **more)
+    work.config("b?.h5", task="regression").run("train").refused("b2.h5", "another order")
+
+
+@pytest.mark.parametrize(
+    ("stored", "attributes", "factor"),
+    [
+        ((X + 40_000).astype("u2").view("i2"), {"_Unsigned": "true", "valid_range": np.array([0, -6], "i2")}, 1),
+        ((X * 100).astype("i2"), {"scale_factor": 0.01, "valid_range": [-50.0, 50.0]}, 0),
+    ],
+)
+def test_a_valid_range_is_read_as_netcdf4_reads_it(work, stored, attributes, factor):
+    plain(work.folder / "b.h5", X=stored, y=Y)
+    with h5py.File(work.folder / "b.h5", "r+") as file:
+        file["X"].attrs.update(attributes)
+    run(work).ok()
+    assert work.reference().distance(X + 40_000 * factor, Y) < 1e-9
+
+
+def with_an_unnamed_fill_value(path):
+    masked = np.ma.masked_array(X, HOLE[:, None] & (np.arange(12) == 7))
+    return netcdf_packed(path, masked, fill_value=False)[0], Y, "X[41, 7]"
+
+
+def with_hdf5s_fill_value(path):
+    with h5py.File(path, "w") as file:
+        file["y"] = Y
+        file.create_dataset("X", X.shape, float, fillvalue=-999)[~HOLE] = X[~HOLE]
+    return {}, Y, "X[41, 0]"
 
 
 def with_fill_value(path):
@@ -61,7 +105,17 @@ def without_a_pickled_word(path):
     return without_a_word(path, "fixed")
 
 
-@pytest.mark.parametrize("write", [with_fill_value, without_a_category, without_a_word, without_a_pickled_word])
+@pytest.mark.parametrize(
+    "write",
+    [
+        with_fill_value,
+        with_an_unnamed_fill_value,
+        with_hdf5s_fill_value,
+        without_a_category,
+        without_a_word,
+        without_a_pickled_word,
+    ],
+)
 def test_a_mark_for_no_value_is_refused_or_skipped(work, write):
     keys, labels, place = write(work.folder / "b.h5")
     run(work, **keys).refused(f"{place} is missing", "fill value")
@@ -83,7 +137,7 @@ def test_shards_in_another_column_order_are_refused_unless_the_columns_are_liste
     run(work, file="b?.h5", **FRAME).refused("b2.h5", "another order", "'x5', and not 'y0'")
     run(work, file="b1.h5", **FRAME).ok()
     work.run("update", "--set", f"data.train.file={work.folder}/b?.h5").refused("another order")
-    run(work, file="b?.h5", x=NAMES, **FRAME).ok()
+    work.config(data__train={"file": "b?.h5", "x": NAMES, **FRAME}).run("update").ok()
     assert work.reference().distance(X, Y) < 1e-9
 
 
@@ -94,7 +148,7 @@ def test_shards_in_another_column_order_are_refused_unless_the_columns_are_liste
         ({"id": "a"}, FRAME, "df['id'] holds text"),
         ({}, FRAME | {"y": "lable"}, "Did you mean 'label'?"),
         ({}, {"table": "frame"}, "has no table 'frame'"),
-        ({}, {"x": "df"}, "`table: df`"),
+        ({}, {"x": "df", "y": "df"}, "`table: df`"),
     ],
 )
 @pytest.mark.parametrize("form", ["fixed", "table"])

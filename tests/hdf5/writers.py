@@ -56,6 +56,19 @@ def pandas_table_with_categories_and_index_levels(path):
 
 
 @writer
+def pandas_with_brackets_in_names_and_flags_for_labels(path):
+    frame(Y > 1).rename(columns={"y0": "label[t-1]", "x0": "label[t-2] lag"}).to_hdf(path, key="df")
+    return {"table": "df", "y": "label"}, Y > 1
+
+
+@writer
+def pandas_frame_and_series(path):
+    frame().drop(columns="label").to_hdf(path, key="X", format="table")
+    frame(WORDS)["label"].to_hdf(path, key="y")
+    return {}, WORDS
+
+
+@writer
 def pytables(path):
     import tables
 
@@ -103,13 +116,13 @@ def transposed_and_one_hot(path):
 
 
 @writer
-def netcdf_packed(path, x=X):
+def netcdf_packed(path, x=X, **options):
     import netCDF4
 
     with netCDF4.Dataset(path, "w") as file:
         file.createDimension("sample", None)
         file.createDimension("feature", 12)
-        values = file.createVariable("X", "i2", ("sample", "feature"), zlib=True)
+        values = file.createVariable("X", "i2", ("sample", "feature"), zlib=True, **options)
         values.scale_factor, values.add_offset = 0.25, 3.0
         values[:], file.createVariable("y", "i4", ("sample",))[:] = x, Y
     return {}, Y

@@ -57,4 +57,4 @@ def test_a_model_with_nothing_but_its_weights_gets_a_page_that_replaces_only_a_r
     with h5py.File(work.model, "r+") as file:
         del file["run"], file["calibration"]
     assert "Metrics" not in Page(work).text
-    work.command("report", "model.h5", "--out", "config.yaml").refused("something other than a report")
+    work.command("report", "model.h5", "--out", "config.yaml").refused("no report")

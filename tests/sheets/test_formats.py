@@ -40,6 +40,8 @@ def test_a_second_libsvm_file_gets_the_width_of_the_first(desk, zero_based):
     np.testing.assert_allclose(desk.read("X", "u.h5"), narrow)
     assert repr(desk.read("y").tolist()) == repr(Y.tolist())
     desk.convert("--like", "t.h5", source="wider", out="u.h5").refused("index outside")
+    desk.command("convert", "second", "first", "--out", "u.h5").ok()
+    np.testing.assert_allclose(desk.read("X", "u.h5"), np.vstack([narrow, sparse]))
     desk.write("1 1:2\n2 1:x\n", "bad").convert(source="bad").refused("line 2")
 
 

@@ -63,15 +63,32 @@ def test_later_tables_get_the_same_columns(trained):
     assert json.loads(trained.command("evaluate", "model.h5", "t.csv", "--json").ok().out)["error"] == error
     assert set(predicted(trained, "t.csv")["prediction"]) == {"'=1+1", "01", "1"}
     trained.command("evaluate", "model.h5", "one.csv").refused("no target")
+    trained.command("evaluate", "model.h5", "t.csv", "--y", "a").refused("a is an input")
 
 
-def test_an_unseen_category_is_refused_skipped_or_zeroed(trained):
+def test_a_first_row_with_gaps_keeps_its_place_and_a_users_csv_is_not_replaced(trained):
+    trained.write("007,NA,red,\n008,0.5,blue,1\n", "new.csv")
+    columns = predicted(trained, "new.csv", "--keep", 0, "--missing", "skip")
+    assert columns["0"] == ("007", "008") and np.isnan(scores(columns)[:, 0]).tolist() == [True, False]
+    for header in ("prediction_date,x", "id,truth,prediction"):
+        trained.write(f"{header}\r\n", "p.csv")
+        trained.command("predict", "model.h5", "t.csv", "--out", "p.csv").refused("no predictions")
+
+
+def test_a_table_without_a_header_is_refused_where_it_could_lack_either_the_id_or_the_target(desk):
+    desk.write("id,a,b,y\n1,2,3,0\n2,5,4,1\n").convert("--y", "y", "--drop", "id").ok()
+    desk.write("20,30,1\n50,60,0\n", "u.csv").convert("--like", "t.h5", source="u.csv", out="u.h5").refused("--y")
+    desk.convert("--like", "t.h5", "--y", -1, source="u.csv", out="u.h5").ok()
+    assert desk.read("X", "u.h5").tolist() == [[20, 30], [50, 60]]
+
+
+def test_an_unseen_category_is_refused_skipped_or_taken_for_the_commonest(trained):
     save(trained, TABLE[:3].assign(colour=["red", "Blue", "red"]))
     words = "line 3, column 2 (colour) is 'Blue'", "Did you mean 'blue'?", "--unseen"
     trained.command("predict", "model.h5", "new.csv", "--out", "p.csv").refused(*words)
     assert np.isnan(scores(predicted(trained, "new.csv", "--unseen", "skip"))[:, 0]).tolist() == [False, True, False]
-    zeroed = trained.reference().scores(ONE_HOT[:3] * [[1] * 5, [1, 0, 0, 0, 1], [1] * 5])
-    np.testing.assert_allclose(scores(predicted(trained, "new.csv", "--unseen", "zeros")), zeroed, atol=1e-12)
+    red = trained.reference().scores(ONE_HOT[:3] * [1, 0, 0, 0, 1] + [0, 0, 0, 1, 0])
+    np.testing.assert_allclose(scores(predicted(trained, "new.csv", "--unseen", "commonest")), red, atol=1e-12)
     with pytest.raises(ValueError, match="'Blue' in row 1"):
         elmmpi.load(trained.model).predict(pd.read_csv(trained.folder / "new.csv"))
 
@@ -92,7 +109,7 @@ def test_several_files_and_a_split_keep_rows_together(desk, small_blocks):
     save(desk, TABLE[30:].iloc[:, ::-1], "t2.csv")
     found = []
     for seed in (1, 1, 2):
-        desk.convert("--y", "y", "--drop", "id", "--test-fraction", 0.25, "--seed", seed, source="t?.csv").ok()
+        desk.convert("--y", 3, "--drop", 0, "--test-fraction", 0.25, "--seed", seed, source="t?.csv").ok()
         train, test = (desk.read(f"{part}dropped/id").astype(int) for part in ("", "test/"))
         assert len(test) == 20 and sorted([*train, *test]) == list(range(80))
         assert np.array_equal(desk.read("test/X"), ONE_HOT[test]) and (desk.read("y") == Y[train]).all()
@@ -116,7 +133,7 @@ def test_a_split_has_its_share_however_the_rows_arrive(fraction, seed, cut):
         ("1 300000:1\n", [], "the limit is 200,000"),
         ("a,y\n1,2\n", ["--y", "z"], "no column 'z'"),
         ("a,y\n1,2\n", ["--y", "y", "--out", "t.csv"], "also an input"),
-        ("a,y\n1,2\n", ["--y", "y", "--out", "a.h5"], "convert did not write"),
+        ("a,y\n1,2\n", ["--y", "y", "--out", "a.h5"], "no converted data"),
     ],
     ids=["categories", "classes", "columns", "name", "input", "data"],
 )

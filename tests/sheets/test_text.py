@@ -7,6 +7,7 @@ import io
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -45,6 +46,8 @@ FORMS = {
     "title, no header": "Drinks\n" + BODY,
     "units": HEADER + "ml,,pieces,\n" + BODY,
     "dashes for units": HEADER + "-,,-,\n" + BODY,
+    "a comment as wide as the table": "# made by me, in May, at home, twice\n" + TEXT,
+    "a repeating index": "," + HEADER + "".join(f"{row % 2},{line}\n" for row, line in enumerate(BODY.splitlines())),
     "comments": "# made by hand\n# " + TEXT.replace("a\n", "a\n# checked\n", 1),
     "trailing separators": TEXT.replace("\n", ",\n"),
     "trailing separators below the header": HEADER + BODY.replace("\n", ",\n"),
@@ -99,7 +102,7 @@ def test_a_dressed_number_has_its_value_or_is_none(notation, cell, value):
         ("a,b,y\n1,2020-01-01,1\n2,2020-01-02,2\n", ["column b holds dates"], ["--drop", "b"], [1, 2]),
         ("a,b,y\n1,2,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "-1"], [1, 2, 3, -1]),
         ("1,2,1\n3,NA,2\n", ["line 2, column 1", "--missing skip"], ["--missing", "skip"], [1, 2]),
-        ("a,b,y\n1,u,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "0"], [1, 1, 3, 0]),
+        ("a,b,y\n1,u,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "0"], [1, 0, 1, 3, 1, 0]),
         ("a,y\n1,1\n3,\n4,2\n", ["line 3, column 1 (y) is empty"], ["--missing", "skip"], [1, 4]),
         ("a,y\n1,x\n2,y\n".encode("utf-16-le"), ["--encoding"], ["--encoding", "utf-16-le"], [1, 2]),
     ],
@@ -114,8 +117,8 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
 @pytest.mark.parametrize(
     ("text", "phrase"),
     [
-        (TEXT + "1,tea,2\n", "line 26 has 3 cells"),
-        (HEADER + "1,5,tea,2,a\n" + BODY, "line 2 has 5 cells"),
+        (TEXT + "1,tea,2\n", "line 26 does not have the 4 cells of the other rows, but 3"),
+        (HEADER + "1,5,tea,2,a\n" + BODY, "line 2 does not have the 4 cells"),
         (HEADER + "1,tea,2x,a\n" + BODY, "line 2, column 2 (count) is '2x'"),
         ("1.5,tea,2x,a\n" + BODY, "header or a row"),
         ("1x,tea,2x,a\n" + BODY, "header or a row"),
@@ -123,6 +126,15 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
         (TEXT + "Total,,5,\n", "line 26, column 0 (size) is 'Total'"),
         (TEXT + '1,tea,2,"a\n3,tea,4,b\n', "line 26: a quote is not closed"),
         (TEXT + "318,Total,24120,a\n", "seems to hold sums"),
+        (HEADER + "big,milk,many,c\n" + BODY, "line 2, column 0 (size) is 'big'"),
+        (HEADER + "#1,tea,,a\n" + BODY, "line 2, column 0 (size) is '#1'"),
+        ("?,tea,,a\n" + BODY, "line 1, column 0"),
+        (TEXT + '1,"tea,2,a\n2,tea,2,a\n3,"tea,4,b\n', "line 26: a quote is not closed"),
+        (BODY.replace("\n", ",\n") + "1,tea,2,a,7\n", "line 25 has '7' in a column that has no name"),
+        ("x,y\n" + "1,0\n2,1\n" * 40 + "3,--\n", "line 82, column 1 (y) is '--'"),
+        ("id,x,y\n1,1,5,0\n2,2,5,1\n", "decimal marks"),
+        ("x\n1,5\n2,25\n", "decimal marks"),
+        ("0,1\n" + "0.5,0.25\n" * 9, "header or a row"),
         (HEADER, "no rows"),
         ("\n", "is empty"),
         (gzip.compress(TEXT.encode())[:-20], "cannot be read"),
@@ -137,7 +149,8 @@ def test_a_damaged_file_is_refused_with_its_place(desk, small_blocks, text, phra
     ("cells", "expected"),
     [
         (["1", "2"] * 40 + ["01"], ["1", "2"] * 40 + ["01"]),
-        (["1", "2"] * 40 + ["a longer label" * 20], ["1", "2"] * 40 + ["a longer label" * 20]),
+        (["u", "v"] * 40 + ["a longer label" * 20], ["u", "v"] * 40 + ["a longer label" * 20]),
+        (["TRUE", "FALSE"], ["TRUE", "FALSE"]),
         (["+1", "-1", str(2**59 + 1)], [1, -1, 2**59 + 1]),
         (["1", "2"] * 40 + ["2.5"], [1.0, 2.0] * 40 + [2.5]),
         (["NA", "EU", "None"], ["NA", "EU", "None"]),
@@ -146,6 +159,31 @@ def test_a_damaged_file_is_refused_with_its_place(desk, small_blocks, text, phra
 def test_targets_stay_as_written_wherever_their_kind_shows(desk, small_blocks, cells, expected):
     desk.write("x,y\n" + "".join(f"{row},{cell}\n" for row, cell in enumerate(cells))).convert("--y", "y").ok()
     assert repr(desk.read("y").tolist()) == repr(expected)
+
+
+@pytest.mark.parametrize("names", [range(4), [0, 1, 2, "label"], range(2015, 2021), range(900, 1000, 2)])
+@pytest.mark.parametrize("index", [False, True])
+def test_numbers_can_be_a_header(desk, names, index):
+    table = pd.DataFrame(np.sort(np.random.default_rng(0).random((30, len(names)))), columns=list(names))
+    table.to_csv(desk.folder / "t.csv", index=index)
+    desk.convert().ok()
+    assert np.array_equal(desk.read("X"), table) and desk.read("X_names").tolist() == list(map(str, names))
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "x"),
+    [
+        ("v;a;y\n1.2;1,250;1\n1.3;2,5;0\n1.4;3;0\n", ["--drop", "v"], [1.25, 2.5, 3]),
+        ('v,a,y\n"1,2",1.234,1\n"3,4",2.345,0\n', ["--drop", 0], [1.234, 2.345]),
+        ("a y\n1,5 2,5\n3,5 4,5\n", [], [1.5, 3.5]),
+        ("a,a,a.1,y\n1,2,3,0\n", [], [1, 2, 3]),
+        ("PAR1,b,y\nTrue,false,0\nFalse,NA,1\n", ["--fill", 2], [1, 0, 0, 2]),
+        ("1,2,3\n4,5,6\n", [], [1, 2, 4, 5]),
+    ],
+)
+def test_small_oddities_read_right(desk, text, words, x):
+    desk.write(text).convert("--y", -1, *words).ok()
+    assert desk.read("X").ravel().tolist() == x
 
 
 @settings(max_examples=25)

@@ -63,7 +63,7 @@ FAULTS = {
     "copied": (second_name(shutil.copy), ["same rows"]),
     "output is input": (config(output__model="a.h5"), ["also an input"]),
     "output among the shards": (config(files="a*.h5", output__model="a-model.h5"), ["would match"]),
-    "output is other data": (lambda work: (work.data("b.h5", X), work.config(output__model="b.h5")), ["not a model"]),
+    "output is other data": (lambda work: (work.data("b.h5", X), work.config(output__model="b.h5")), ["no model"]),
     "no output folder": (config(output__model="nowhere/model.h5"), ["no folder"]),
     "output is a folder": (config(output__model="model.state", output__state=False), ["not a file"]),
     "state is a file": (config(output__state="a.h5"), ["not a folder"]),

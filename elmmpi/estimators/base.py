@@ -1,0 +1,166 @@
+"""What both estimators share: parameters as a config, and fitting as the commands."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from elmmpi.network.model import Model
+from elmmpi.settings.errors import InputError, listing
+from elmmpi.state.atomic import replacing
+from elmmpi.workflows import in_memory
+from elmmpi.workflows.guards import holds_a_model, require_output
+from elmmpi.workflows.in_memory import Arrays, HeldRun
+
+_TYPICAL_ROWS = 200
+_FREE_TO_CHANGE = ("neurons", "ridge", "fit_intercept", "calibrate", "warm_start", "random_state")
+
+
+class BaseELM(BaseEstimator):  # type: ignore[misc]
+    _task: str
+
+    def __init__(
+        self,
+        neurons: int = 1000,
+        *,
+        activation: str = "tanh",
+        init: str = "normal",
+        ridge: float | Sequence[float] | str = "auto",
+        gain: float = 1.0,
+        image_shape: Sequence[int] | None = None,
+        scale: str | Mapping[str, Any] = "auto",
+        fit_intercept: bool = True,
+        calibrate: bool | str = "auto",
+        precision: str = "double",
+        warm_start: bool = False,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.neurons = neurons
+        self.activation = activation
+        self.init = init
+        self.ridge = ridge
+        self.gain = gain
+        self.image_shape = image_shape
+        self.scale = scale
+        self.fit_intercept = fit_intercept
+        self.calibrate = calibrate
+        self.precision = precision
+        self.warm_start = warm_start
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """With `warm_start` and the same rows as last time, only what a new `neurons` or `ridge` needs is computed."""
+        with self._all_or_nothing():
+            is_warm = self.warm_start and self.__sklearn_is_fitted__()
+            arrays = self._arrays(X, y, sample_weight, reset=True)
+            self._draw_seed(keep=is_warm)
+            origin = self._lasting_parameters(), arrays.digest()
+            if is_warm and origin == self._origin:
+                self._keep(in_memory.resized(self._run, self._settings(), arrays), origin)
+            else:
+                self._keep(in_memory.trained(self._settings(), arrays), origin)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file that `elmmpi.load` and the commands read."""
+        check_is_fitted(self)
+        require_output(Path(path), "model", [], holds_a_model)
+        with replacing(Path(path)) as temporary:
+            temporary.write_bytes(self._run.model_file)
+
+    @property
+    def model_(self) -> Model:
+        check_is_fitted(self)
+        return self._run.model
+
+    @property
+    def ridge_(self) -> float:
+        return self.model_.ridge
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_run" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A call that is refused leaves the estimator as it was."""
+        before = dict(self.__dict__)
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _add(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
+        """The first rows fix the scaling, so they are kept and fitted afresh until they are enough to be typical."""
+        early = self.__dict__.get("_early")
+        is_first = not (early or self.__sklearn_is_fitted__())
+        arrays = self._arrays(X, y, sample_weight, reset=is_first)
+        if is_first or early:
+            self._draw_seed(keep=not is_first)
+            arrays = early + arrays if early else arrays
+            can_fit = self._task != "classification" or len(np.unique(arrays.y[arrays.weight > 0])) > 1
+            if can_fit:
+                self._keep(in_memory.trained(self._settings(), arrays), (self._lasting_parameters(), None))
+            if not can_fit or len(arrays.y) < _TYPICAL_ROWS:
+                self._early: Arrays | None = arrays.copy()
+            return
+        before, now = self._origin[0] | {"neurons": self.model_.neurons}, self._lasting_parameters()
+        if changed := [name for name, value in (now | {"neurons": self.neurons}).items() if value != before[name]]:
+            raise InputError(f"{listing(changed)} cannot change between batches. Use fit, with all the rows.")
+        self._keep(in_memory.with_rows(self._run, self._settings(), arrays), (now, None))
+
+    def _keep(self, run: HeldRun, origin: tuple[dict[str, Any], str | None]) -> None:
+        self._run, self._origin, self._early = run, origin, None
+
+    def _draw_seed(self, keep: bool) -> None:
+        if isinstance(self.random_state, int | np.integer):
+            self._seed = int(self.random_state)
+        elif not keep:
+            self._seed = int(check_random_state(self.random_state).randint(2**31))
+
+    def _lasting_parameters(self) -> dict[str, Any]:
+        parameters = {name: repr(value) for name, value in self.get_params().items() if name not in _FREE_TO_CHANGE}
+        return parameters | {"random_state": self._seed, "task": self._task}
+
+    def _settings(self) -> dict[str, Any]:
+        network = {name: getattr(self, name) for name in ("neurons", "activation", "init", "gain", "image_shape")}
+        solver = {name: getattr(self, name, None) for name in ("ridge", "calibrate", "precision", "class_weight")}
+        return {
+            "task": self._task,
+            "data": {"scale": self.scale},
+            "network": network | {"seed": self._seed},
+            "solver": solver | {"intercept": self.fit_intercept},
+        }
+
+    def _arrays(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, reset: bool) -> Arrays:
+        x, y = validate_data(self, X, y, reset=reset, accept_sparse="csr", multi_output=True)
+        weight = np.ones(x.shape[0]) if sample_weight is None else np.asarray(sample_weight, float)
+        weight = check_array(np.broadcast_to(weight, x.shape[0]) if not weight.ndim else weight, ensure_2d=False)
+        if weight.shape != x.shape[:1] or (weight < 0).any() or not weight.any():
+            raise InputError("sample_weight must hold one weight for each row, none negative and not all zero.")
+        return Arrays(x, self._targets(y, reset), weight, getattr(self, "feature_names_in_", None))
+
+    def _targets(self, y: Any, reset: bool) -> np.ndarray:
+        """As the engine takes them. With `reset`, this also sets `_task`."""
+        raise NotImplementedError
+
+    def _scores(self, X: ArrayLike) -> np.ndarray:
+        return self.model_.scores(validate_data(self, X, reset=False, accept_sparse="csr"))
+
+    def _warn_unless_calibrated(self) -> None:
+        if (status := self.model_.calibration.status) != "fresh":
+            cause = "was calibrated before its last batch" if status == "stale" else "is not calibrated"
+            warnings.warn(f"The model {cause}, so this is rough. calibrate=True mends that.", stacklevel=3)

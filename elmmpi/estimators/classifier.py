@@ -1,0 +1,128 @@
+"""The estimator for classes and labels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import column_or_1d
+
+from elmmpi.data.labels import class_codes
+from elmmpi.estimators.base import BaseELM
+from elmmpi.network.uncertainty import THRESHOLD
+from elmmpi.settings.errors import InputError
+
+
+class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
+    """An Extreme Learning Machine for classes or, given a matrix of 0 and 1, for several labels at once.
+
+    The parameters are the config's keys, with `fit_intercept` for `intercept` and `random_state` for `seed`.
+    Fitted, it has `classes_`, `model_` as `elmmpi.load` gives it, and the ridge that was used as `ridge_`.
+    """
+
+    def __init__(
+        self,
+        neurons: int = 1000,
+        *,
+        activation: str = "tanh",
+        init: str = "normal",
+        ridge: float | Sequence[float] | str = "auto",
+        gain: float = 1.0,
+        image_shape: Sequence[int] | None = None,
+        scale: str | Mapping[str, Any] = "auto",
+        fit_intercept: bool = True,
+        class_weight: str | Mapping[Any, float] | None = None,
+        calibrate: bool | str = "auto",
+        precision: str = "double",
+        warm_start: bool = False,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        # scikit-learn reads the parameters from the signature, so it must name them all.
+        super().__init__(
+            neurons,
+            activation=activation,
+            init=init,
+            ridge=ridge,
+            gain=gain,
+            image_shape=image_shape,
+            scale=scale,
+            fit_intercept=fit_intercept,
+            calibrate=calibrate,
+            precision=precision,
+            warm_start=warm_start,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows. The result is the exact optimum on all rows so far, and a batch may bring a new class.
+
+        Batches wait until they hold two classes between them.
+        """
+        with self._all_or_nothing():
+            self._add(X, y, sample_weight)
+            if classes is not None and self._task == "classification":
+                self.classes_: np.ndarray = np.union1d(self.classes_, classes)
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        scores = self._scores(X)
+        if self._task == "multilabel":
+            return self.model_.decide(scores).astype(self._indicator_type)
+        return self.classes_[self._columns()[scores.argmax(axis=1)]]
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        scores = self._scores(X)
+        self._warn_unless_calibrated()
+        return self._for_all_classes(self.model_.probabilities(scores), 0.0)
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """(n, classes) scores. For two classes or several labels, a value above 0 is a yes."""
+        scores = self._scores(X)
+        if self._task == "multilabel":
+            return scores - THRESHOLD
+        scores = self._for_all_classes(scores, scores.min(axis=1, keepdims=True) - 1)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _targets(self, y: Any, reset: bool) -> np.ndarray:
+        check_classification_targets(y)
+        is_multilabel = type_of_target(y) == "multilabel-indicator"
+        if not reset and is_multilabel != (self._task == "multilabel"):
+            raise InputError("y must be one label a row in every batch, or a matrix of 0 and 1 in every batch.")
+        if is_multilabel:
+            y = y.toarray() if hasattr(y, "toarray") else y
+            if reset:
+                self._task, self.classes_, self._indicator_type = "multilabel", np.arange(y.shape[1]), y.dtype
+            return y
+        y = column_or_1d(y, warn=True)
+        if reset:
+            self._task, self.classes_ = "classification", np.unique(y)
+        elif (_plain(y).dtype.kind == "U") != (_plain(self.classes_).dtype.kind == "U"):
+            raise InputError("The labels must be all text or all numbers, in every batch.")
+        self.classes_ = np.union1d(self.classes_, y)
+        return _plain(y)
+
+    def _columns(self) -> np.ndarray:
+        """Where the model's classes are among `classes_`, which may also name some that have had no rows."""
+        classes = self.model_.classes
+        return self.classes_ if classes is None else class_codes(classes, _plain(self.classes_))
+
+    def _for_all_classes(self, values: np.ndarray, otherwise: float | np.ndarray) -> np.ndarray:
+        result = np.full((len(values), len(self.classes_)), otherwise)
+        result[:, self._columns()] = values
+        return result
+
+
+def _plain(labels: np.ndarray) -> np.ndarray:
+    """As numbers or text, which a model file can hold."""
+    labels = np.array(labels.tolist()) if labels.dtype.kind == "O" else labels
+    return labels if labels.dtype.kind in "biufU" else labels.astype(str)

@@ -1,0 +1,51 @@
+"""The estimator for quantities."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_array
+
+from elmmpi.estimators.base import BaseELM
+from elmmpi.settings.errors import InputError
+
+
+class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
+    """An Extreme Learning Machine for one target or several.
+
+    The parameters are the config's keys, with `fit_intercept` for `intercept` and `random_state` for `seed`.
+    Fitted, it has `model_` as `elmmpi.load` gives it, and the ridge that was used as `ridge_`.
+    """
+
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Add rows. The result is the exact optimum on all rows so far."""
+        with self._all_or_nothing():
+            self._add(X, y, sample_weight)
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        return self._shaped(self._scores(X))
+
+    def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper bounds, between which that share of new targets falls."""
+        scores = self._scores(X)
+        if self.model_.calibration.residuals is None:
+            raise InputError("This model has no intervals, because no rows were held out. Set calibrate=True.")
+        self._warn_unless_calibrated()
+        lower, upper = self.model_.interval(scores, coverage)
+        return self._shaped(lower), self._shaped(upper)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _targets(self, y: Any, reset: bool) -> np.ndarray:
+        y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
+        if reset:
+            self._task, self._target_shape = "regression", y.shape[1:]
+        return y
+
+    def _shaped(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(len(values), *self._target_shape)
