@@ -66,6 +66,8 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     distinct = set(cells) - set(GAPS)
     numbers = set(filter(is_number, distinct))
     words = distinct - numbers
+    if sum("." in cell for cell in numbers) > 1:
+        return True
     return len(numbers) > len(words) or sum(cell in numbers for cell in cells) > sum(cell in words for cell in cells)
 
 

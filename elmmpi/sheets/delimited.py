@@ -124,9 +124,12 @@ def _used(columns: list[list[str]], names: list[str] | None, earlier: Recipe | N
 
 def _notation(path: str, numbers: set[str], separator: str, usual: str | None) -> Notation:
     votes, doubtful = cells.decimal_marks(numbers)
-    if any(votes.values()):
-        return Notation(max(votes, key=votes.__getitem__), True)
-    if doubtful and ("," in doubtful or separator == ";"):
+    mark = max(votes, key=votes.__getitem__)
+    # Between commas, a quoted "1,2" may be a list, and must not turn 1.234 into a thousand.
+    is_contested = separator == mark and votes[mark] and "." in (doubtful or "")
+    if votes[mark] and not is_contested:
+        return Notation(mark, True)
+    if doubtful and ("," in doubtful or separator == ";" or is_contested):
         if usual and usual in doubtful:
             return Notation(usual, True)
         raise InputError(

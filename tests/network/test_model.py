@@ -7,7 +7,11 @@ import numpy as np
 import pytest
 
 import elmmpi
+from elmmpi.network import model_file
+from elmmpi.state import folder
 from tests.support import ROOT, Workspace, flip_a_bit
+
+SAMPLES = [f"format-{version}" for version in range(1, max(model_file.VERSION, folder.VERSION) + 1)]
 
 
 def test_a_loaded_model_follows_the_documented_layout(work):
@@ -84,7 +88,7 @@ def test_a_damaged_or_newer_model_is_refused(work, damage, message):
         elmmpi.load(work.model)
 
 
-@pytest.mark.parametrize("sample", sorted(path.name for path in (ROOT / "tests" / "samples").glob("format-*")))
+@pytest.mark.parametrize("sample", SAMPLES)
 def test_files_of_every_released_format_still_open(tmp_path, sample):
     """Each sample holds a finished run, and an unfinished growth to 30 neurons beside it."""
     work = Workspace(shutil.copytree(ROOT / "tests" / "samples" / sample, tmp_path / "moved"))
@@ -94,3 +98,15 @@ def test_files_of_every_released_format_still_open(tmp_path, sample):
     np.testing.assert_allclose(elmmpi.load(work.model).scores(x), scores, atol=1e-12)
     assert "Resuming" in work.run("grow", "--to", 30).ok().err
     work.assert_exact()
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_the_recipes_of_every_released_format_still_apply(tmp_path, sample):
+    work = Workspace(shutil.copytree(ROOT / "tests" / "samples" / sample, tmp_path / "moved"))
+    work.command("predict", "table-model.h5", "table.csv", "--out", "p.h5").ok()
+    work.command("convert", "table.csv", "--like", "table.h5", "--out", "again.h5").ok()
+    with h5py.File(work.folder / "table.h5") as first, h5py.File(work.folder / "again.h5") as again:
+        x = first["X"][...]
+        assert np.array_equal(again["X"], x)
+    with h5py.File(work.folder / "p.h5") as file:
+        np.testing.assert_allclose(file["scores"], work.reference("table-model.h5").scores(x), atol=1e-12)

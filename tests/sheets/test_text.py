@@ -134,6 +134,8 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
         ("x,y\n" + "1,0\n2,1\n" * 40 + "3,--\n", "line 82, column 1 (y) is '--'"),
         ("id,x,y\n1,1,5,0\n2,2,5,1\n", "decimal marks"),
         ("x\n1,5\n2,25\n", "decimal marks"),
+        ('v,a,y\n"1,2",1.234,1\n"3,4",2.345,0\n', "decimals or thousands"),
+        ("a,y\n1.5,1\n2.5,0\nlost,1\nunknown,0\nlost,1\n", "line 4, column 0 (a) is 'lost'"),
         ("0,1\n" + "0.5,0.25\n" * 9, "header or a row"),
         (HEADER, "no rows"),
         ("\n", "is empty"),
