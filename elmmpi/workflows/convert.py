@@ -49,9 +49,9 @@ def recipe_for(model: Head, origin: Path) -> Recipe:
     if model.heading.recipe:
         return Recipe.from_json(model.heading.recipe, origin)
     inputs = [Column(name, "input") for name in model.input_names or map(str, range(1, model.inputs + 1))]
-    names = model.output_names or () if model.input_names else ()
-    names = names if model.classes is None or len(names) == 1 else ()  # one-hot columns are no labels
-    targets = [Column(name, "target") for name in names]
+    names = model.output_names or ()
+    is_one_hot = model.classes is not None and len(names) > 1
+    targets = [Column(name, "target") for name in names] if model.input_names and not is_one_hot else []
     return Recipe((*inputs, *targets), named=model.input_names is not None, text_labels=has_labels)
 
 
@@ -151,6 +151,8 @@ class Converter:
 
     def _require_alike(self) -> None:
         first, own = self._sheets[0]
+        if 0 < len(own.targets) < len(names := [column.name for column in self._recipe.of("target")]):
+            raise InputError(f"{first.path} has only some of the targets {listing(names)}.")
         for sheet, places in self._sheets[1:]:
             if (len(places.targets), places.carried.keys()) != (len(own.targets), own.carried.keys()):
                 raise InputError(f"{sheet.path} does not have the same target and dropped columns as {first.path}.")

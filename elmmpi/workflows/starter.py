@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,14 @@ from elmmpi.settings.schema import DataEntry
 
 Entry = dict[str, Any]
 _TARGET_WORDS = ("y", "label", "labels", "target", "targets", "class", "classes", "t")
-_OTHER_PARTS = {"test": ("test", "te"), "validation": ("validation", "valid", "val")}
+_OTHER_PARTS = {"test": ("test",), "validation": ("validation", "valid", "val")}
 _SAMPLED_ROWS, _MOST_GUESSED_CLASSES = 2000, 20
 
 
 def starter_config(path: Path, file: h5py.File) -> str:
     """YAML that trains, with a comment on each guess."""
-    entry, shard = next(_readable(path, _guesses(file)), (None, None))
+    guesses = chain(_among_tables(file), _in_anndata(file), _among_datasets(file))
+    entry, shard = next(_readable(path, guesses), (None, None))
     if entry is None or shard is None:
         largest = max(_usable(file).items(), key=lambda item: item[1].size, default=("X", None))[0]
         entry, remark = {"file": str(path), "x": largest, "y_file": "FILE", "y": "DATASET"}, "say where the targets are"
@@ -48,7 +50,7 @@ def starter_config(path: Path, file: h5py.File) -> str:
     return "\n".join([*lines, f"network: {{neurons: {neurons:.0f}}}", f"output: {_flow({'model': model})}"])
 
 
-def _guesses(file: h5py.File) -> Iterator[Entry]:
+def _among_tables(file: h5py.File) -> Iterator[Entry]:
     frames = {}
     for name in tables(file):
         with suppress(InputError):
@@ -62,12 +64,19 @@ def _guesses(file: h5py.File) -> Iterator[Entry]:
             meanings = {column: frame.named([column]).parts[0].decoding for column in names[:1000] if column != y}
             odd = {column for column, meaning in meanings.items() if meaning.is_text or meaning.problem}
             yield {"table": name, "y": y} | ({"x": [one for one in names if one not in {y, *odd}]} if odd else {})
-    found = _usable(file)
-    sizes = {name: dataset.size for name, dataset in found.items()}
+
+
+def _in_anndata(file: h5py.File) -> Iterator[Entry]:
     if attribute(file, "encoding-type") == "anndata":
         columns = [f"obs/{name}" for name in file["obs"].attrs.get("column-order", ())]
         columns.sort(key=lambda name: (_looks_like_a_target(name), isinstance(file[name], h5py.Group)), reverse=True)
         yield from ({"x": "X", "y": name} for name in columns)
+
+
+def _among_datasets(file: h5py.File) -> Iterator[Entry]:
+    """A large matrix with labels beside it, or else a dataset for each column."""
+    found = _usable(file)
+    sizes = {name: dataset.size for name, dataset in found.items()}
     by_promise = sorted(found, key=lambda name: (not _looks_like_a_target(name), sizes[name]))
     matrices = [name for name in found if sizes[name] > max(found[name].shape)]
     for x in sorted(matrices, key=lambda name: ("test" in name, -sizes[name]))[:3]:
@@ -124,7 +133,7 @@ def _task(shard: FileShard) -> str:
     return "classification" if few and not (distinct % 1).any() else "regression"
 
 
-def _sibling(name: Any, word: str) -> str:
+def _sibling(name: str, word: str) -> str:
     return name.replace("train", word) if "train" in name else f"{word}/{name}"
 
 
