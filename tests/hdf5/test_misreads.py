@@ -84,7 +84,7 @@ def with_an_unnamed_fill_value(path):
 def with_hdf5s_fill_value(path):
     with h5py.File(path, "w") as file:
         file["y"] = Y
-        file.create_dataset("X", X.shape, float, fillvalue=-999)[~HOLE] = X[~HOLE]
+        file.create_dataset("X", X.shape, float, fillvalue=-999)[np.flatnonzero(~HOLE)] = X[~HOLE]
     return {}, Y, "X[41, 0]"
 
 
