@@ -7,6 +7,8 @@ cd "$root"
 # Open MPI refuses root, and more ranks than cores, unless told otherwise.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
 export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+# Several tests run at once, and idle BLAS threads would spin on each other's cores.
+export OPENBLAS_THREAD_TIMEOUT=18
 
 (($# == 0)) || exec python -m pytest "$@"
 ruff check .
