@@ -24,7 +24,7 @@ from elmmpi.network.model import Head
 from elmmpi.parallel.team import Team
 from elmmpi.settings.errors import InputError, listing, needing_extra
 from elmmpi.settings.schema import DataEntry
-from elmmpi.sheets.options import Conversion
+from elmmpi.sheets.options import Conversion, Policy, TextOptions
 from elmmpi.state.atomic import writing
 from elmmpi.workflows.console import Console
 
@@ -102,6 +102,9 @@ def _is_hdf5(path: str) -> bool:
 
 
 def _entry(model: Head, data: DataChoice, first: str) -> DataEntry:
+    options = data.tables
+    if options.text != TextOptions() or options.choices.drop or options.policy != Policy(options.policy.skip_missing):
+        raise InputError(f"{first} is HDF5, so --drop, --fill, --unseen and the options for text do not apply to it.")
     trained = model.record.get("config", {}).get("data", {}).get("train", {})
     given = {key: value for key, value in data.keys.items() if value is not None}
     table = given.get("table", trained.get("table"))

@@ -58,6 +58,7 @@ def test_a_skipped_row_keeps_its_place(work):
         (["b.h5", "--out", "p.h5"], "4 columns, but the model model.h5 has 5"),
         (["a.h5", "--out", "a.h5"], "also an input"),
         (["a.h5", "--out", "model.h5"], "also an input"),
+        (["a.h5", "--fill", "0", "--out", "p.h5"], "do not apply"),
         (["a.h5", "--out", "b.h5"], "no predictions"),
         (["a.h5", "--out", "p.xlsx"], "must end in"),
         (["a.h5", "--out", "no/p.h5"], "no folder"),
