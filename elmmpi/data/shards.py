@@ -111,7 +111,12 @@ class FileShard:
         return np.ma.masked_array(values.argmax(axis=1), missing) if missing.any() else values.argmax(axis=1)
 
 
+def first_hole(shards: Iterable[FileShard]) -> str | None:
+    """A message about something that was never written."""
+    return next((hole for shard in shards for hole in shard.holes), None)
+
+
 def require_complete(shards: Iterable[FileShard]) -> None:
     """Not a part of opening them, since a job may be planned while its data is still being written."""
-    for hole in (hole for shard in shards for hole in shard.holes):
+    if hole := first_hole(shards):
         raise InputError(hole)

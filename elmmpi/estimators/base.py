@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +25,7 @@ _TYPICAL_ROWS = 200
 _FREE_TO_CHANGE = ("neurons", "ridge", "fit_intercept", "calibrate", "warm_start", "random_state")
 
 
-class BaseELM(BaseEstimator):  # type: ignore[misc]
+class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
     _task: str
 
     def __init__(
@@ -153,9 +154,9 @@ class BaseELM(BaseEstimator):  # type: ignore[misc]
             raise InputError("sample_weight must hold one weight for each row, none negative and not all zero.")
         return Arrays(x, self._targets(y, reset), weight, getattr(self, "feature_names_in_", None))
 
+    @abstractmethod
     def _targets(self, y: Any, reset: bool) -> np.ndarray:
         """As the engine takes them. With `reset`, this also sets `_task`."""
-        raise NotImplementedError
 
     def _scores(self, X: ArrayLike) -> np.ndarray:
         return self.model_.scores(validate_data(self, X, reset=False, accept_sparse="csr"))

@@ -14,13 +14,14 @@ from elmmpi.hdf5.stored import Stored
 from elmmpi.hdf5.tables import is_table, open_table
 from elmmpi.settings.errors import InputError
 
-RECIPE = "{}_recipe"
+RECIPE, DROPPED = "{}_recipe", "dropped"
+"""What `convert` writes beside X."""
 _MEMBERS = {"categorical": "codes", "nullable": "values"}
 
 
-def dropped_path(name: str) -> str:
-    """Where `convert` puts a column that is no input, from the group of X. HDF5 allows no slash in a name."""
-    return "dropped/" + ("·" if name == "." else name.replace("/", "∕"))
+def column_path(group: str, name: str) -> str:
+    """Where a user's column goes in a group that we write. HDF5 allows no slash in a name."""
+    return f"{group}/" + ("·" if name == "." else name.replace("/", "∕"))
 
 
 def side_by_side(file: h5py.File, names: Sequence[str]) -> Frame:

@@ -6,8 +6,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from elmmpi.hdf5.opening import find_dataset, load_filters
-from elmmpi.hdf5.pickles import Inert, plain_data
+from elmmpi.hdf5.opening import find_dataset
+from elmmpi.hdf5.pickles import Inert, pickled_object
 from elmmpi.hdf5.stored import Read, Stored
 from elmmpi.settings.errors import InputError
 
@@ -52,15 +52,13 @@ class PickledText(Stored):
     """A block of objects in pandas' fixed format. It is one pickle, so it cannot be read in parts."""
 
     def _source(self, file: h5py.File) -> Read:
-        load_filters(dataset := find_dataset(file, self.name))
-        raw = dataset[0].tobytes()
-        cells = _cells(raw, f"{self.path}: {self.name}", self.shape)
+        cells = _cells(pickled_object(find_dataset(file, self.name)), f"{self.path}: {self.name}", self.shape)
         return lambda start, stop: cells[start:stop]
 
 
-def _cells(raw: bytes, origin: str, shape: tuple[int, ...]) -> np.ndarray:
+def _cells(array: object, origin: str, shape: tuple[int, ...]) -> np.ndarray:
     # A pickled array's state ends with its cells, row by row.
-    state: Any = getattr(plain_data(raw, origin), "state", None)
+    state: Any = getattr(array, "state", None)
     cells = state[-1] if isinstance(state, tuple) and state else None
     if not isinstance(cells, list) or len(cells) != np.prod(shape):
         raise InputError(f"{origin} is pickled in a form that cannot be read safely. Save it with format='table'.")

@@ -4,6 +4,9 @@ import io
 import pickle
 from typing import Any
 
+import h5py
+
+from elmmpi.hdf5.opening import load_filters
 from elmmpi.settings.errors import InputError
 
 
@@ -31,3 +34,9 @@ def plain_data(raw: bytes, origin: str) -> Any:
         return _DataOnly(io.BytesIO(raw), encoding="utf-8").load()
     except Exception:  # a damaged pickle can raise nearly anything
         raise InputError(f"{origin} is a pickle that is damaged, or holds more than plain data.") from None
+
+
+def pickled_object(dataset: h5py.Dataset) -> Any:
+    """What PyTables keeps as the one row of an array of objects."""
+    load_filters(dataset)
+    return plain_data(dataset[0].tobytes(), f"{dataset.file.filename}: {dataset.name}")

@@ -10,9 +10,9 @@ import h5py
 
 from elmmpi.hdf5 import decoding
 from elmmpi.hdf5.columns import Columns, Frame
-from elmmpi.hdf5.opening import attribute, find_dataset, load_filters
+from elmmpi.hdf5.opening import attribute, find_dataset
 from elmmpi.hdf5.packed import PickledText
-from elmmpi.hdf5.pickles import plain_data
+from elmmpi.hdf5.pickles import pickled_object, plain_data
 from elmmpi.hdf5.stored import Stored
 from elmmpi.settings.errors import InputError, listing, suggestion
 
@@ -101,8 +101,7 @@ def _fixed_names(group: h5py.Group, key: str) -> list[str]:
         raise InputError(f"{group.file.filename}: the columns of {group.name} have several levels. Flatten them.")
     if attribute(group[key], "PSEUDOATOM") != "object":
         return list(map(str, decoding.read_list(group[key], charset=_charset(group))))
-    load_filters(group[key])
-    return _texts(plain_data(group[key][0].tobytes(), f"{group.file.filename}: {group[key].name}").state[-1], group)
+    return _texts(pickled_object(group[key]).state[-1], group)
 
 
 def _table_blocks(file: h5py.File, group: h5py.Group) -> Blocks:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from elmmpi.data.signature import Heading
-from elmmpi.settings.errors import InputError, listing, suggestion
+from elmmpi.settings.errors import InputError, listing
 from elmmpi.sheets.recipe import Column, Recipe, as_category, match_names
 
 
@@ -19,11 +19,7 @@ def inputs_from(frame: Any, heading: Heading) -> Any:
         recipe = Recipe.from_json(heading.recipe, "the model") if heading.recipe else recipe
     inputs = recipe.of("input")
     found = match_names([column.name for column in inputs], texts)
-    if absent := [column.name for column in inputs if column.name not in found]:
-        raise InputError(
-            f"X has no column '{absent[0]}', which training had. Its columns: {listing(texts, 20)}."
-            f"{suggestion(absent[0], texts)}"
-        )
+    recipe.require_inputs(found, texts, "X")
     return np.column_stack([_encoded(np.asarray(frame[keys[found[one.name]]]), one, recipe.fill) for one in inputs])
 
 

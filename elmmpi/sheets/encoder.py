@@ -39,11 +39,10 @@ class Encoder:
     def __init__(self, sheet: Sheet, recipe: Recipe, places: Places, policy: Policy) -> None:
         self._sheet, self._recipe, self._places, self._policy = sheet, recipe, places, policy
         self._inputs = list(zip(places.inputs, recipe.of("input"), strict=True))
-        self._has_labels = recipe.text_labels
-        if self._has_labels and len(places.targets) > 1:
+        if recipe.text_labels and len(places.targets) > 1:
             raise InputError(f"{sheet.path}: a target that holds text must be the only one.")
         # A lone target is read as text unless it has decimals, so that 01 and 1 stay apart and 2**60 stays exact.
-        is_lone = len(places.targets) == 1 and (self._has_labels or sheet.kinds[places.targets[0]] != "number")
+        is_lone = len(places.targets) == 1 and (recipe.text_labels or sheet.kinds[places.targets[0]] != "number")
         self._lone = places.targets[0] if is_lone else None
         self._texts = {at: column for at, column in self._inputs if column.is_text}
         self.counts = {column.name: np.zeros(len(column.categories), int) for column in self._texts.values()}
@@ -67,7 +66,8 @@ class Encoder:
     def learned(self, most_batches: int | None = None) -> Recipe:
         """The recipe with the categories that the rows have, and with text labels if any is a code such as 01."""
         seen = {at: set(column.categories) for at, column in self._texts.items()}
-        lone, has_labels = [] if self._lone is None or self._has_labels else [self._lone], self._has_labels
+        has_labels = self._recipe.text_labels
+        lone = [] if self._lone is None or has_labels else [self._lone]
         for batch in islice(self._sheet.batches([], [*seen, *lone]), most_batches) if seen or lone else ():
             for at, words in seen.items():
                 words.update(word for word in _words(batch.texts[at])[0] if word or self._recipe.fill is not None)
@@ -148,7 +148,7 @@ class Encoder:
 
     def _target(self, batch: Batch, at: int, skipped: np.ndarray) -> np.ndarray | pa.Array:
         texts = batch.texts[at]
-        if self._has_labels:
+        if self._recipe.text_labels:
             skipped |= self._gaps(batch, pc.binary_length(texts).to_numpy()[:, None] == 0, [at])
             return texts
         if _are_whole(texts):

@@ -2,11 +2,11 @@
 
 import json
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from elmmpi.settings.errors import InputError
+from elmmpi.settings.errors import InputError, listing, suggestion
 
 MOST_COLUMNS, MOST_CATEGORIES = 200_000, 1000
 Role = Literal["input", "target", "dropped"]
@@ -43,6 +43,14 @@ class Recipe:
     @property
     def input_names(self) -> list[str]:
         return [name for column in self.of("input") for name in column.input_names]
+
+    def require_inputs(self, found: Collection[str], names: Sequence[str], holder: str) -> None:
+        """`found` are the columns that could be matched with the holder's `names`."""
+        if absent := [column.name for column in self.of("input") if column.name not in found]:
+            raise InputError(
+                f"{holder} has no column '{absent[0]}', which training had. Its columns: {listing(names, 20)}."
+                f"{suggestion(absent[0], names)}"
+            )
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -88,11 +88,7 @@ def locate(recipe: Recipe, sheet: Sheet, choices: Choices) -> Places:
 def _match_names(recipe: Recipe, sheet: Sheet) -> dict[int, int]:
     names = sheet.names or ()
     found = match_names([column.name for column in recipe.columns], names)
-    if absent := [column.name for column in recipe.of("input") if column.name not in found]:
-        raise InputError(
-            f"{sheet.path} has no column '{absent[0]}', which training had. Its columns: {listing(names, 20)}."
-            f"{suggestion(absent[0], names)}"
-        )
+    recipe.require_inputs(found, names, sheet.path)
     return {at: found[column.name] for at, column in enumerate(recipe.columns) if column.name in found}
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from elmmpi.data.content import mixed
-from elmmpi.hdf5.datasets import RECIPE, dropped_path
+from elmmpi.hdf5.datasets import DROPPED, RECIPE, column_path
 from elmmpi.hdf5.decoding import NAMES
 from elmmpi.hdf5.opening import attribute, open_file
 from elmmpi.sheets.encoder import Piece
@@ -47,7 +47,8 @@ class ConvertedFile:
 
     def append(self, piece: Piece, wanted: np.ndarray) -> None:
         """Add the `wanted` rows."""
-        columns = {"X": piece.x, "y": piece.y} | {dropped_path(name): texts for name, texts in piece.carried.items()}
+        carried = {column_path(DROPPED, name): texts for name, texts in piece.carried.items()}
+        columns = {"X": piece.x, "y": piece.y} | carried
         arrays = {name: _as_array(values) for name, values in columns.items() if values is not None}
         parts = {"": wanted}
         if self._split:

@@ -17,7 +17,7 @@ from elmmpi.data.shards import FileShard, require_complete
 from elmmpi.data.signature import Signature
 from elmmpi.data.table import Reader, Table
 from elmmpi.hdf5.columns import Frame
-from elmmpi.hdf5.datasets import dropped_path, side_by_side
+from elmmpi.hdf5.datasets import DROPPED, column_path, side_by_side
 from elmmpi.hdf5.opening import open_file
 from elmmpi.hdf5.tables import open_table, tables
 from elmmpi.network.model import Head
@@ -137,7 +137,7 @@ def _kept(shard: FileShard, name: str) -> FileShard:
     """A column of the shard's table, one that `convert` dropped, one of its inputs, or a dataset."""
     with open_file(shard.path) as file:
         folder = posixpath.dirname(shard.x.parts[0].stored.name)
-        places = [posixpath.join(folder, dropped_path(name)), posixpath.join(folder, name), name]
+        places = [posixpath.join(folder, column_path(DROPPED, name)), posixpath.join(folder, name), name]
         found = next((place for place in places if place in file), name)
         if shard.x.table and (name in ((table := open_table(file, shard.x.table)).names or ()) or found not in file):
             frame = table.named([name])

@@ -12,7 +12,7 @@ import numpy as np
 from elmmpi.data.entries import open_entry
 from elmmpi.data.scaling import fixed_scaling, resolve_scale, scale_name
 from elmmpi.data.scan import Findings, Scan
-from elmmpi.data.shards import FileShard
+from elmmpi.data.shards import FileShard, first_hole
 from elmmpi.data.signature import Signature
 from elmmpi.data.table import Table
 from elmmpi.network.drawing import extended
@@ -138,8 +138,8 @@ def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> 
     alone = Team()
     shards = open_entry(alone, entry, config.task, like)
     require_apart(Path(config.output.model), (file for shard in shards for file in shard.files))
-    if holes := [hole for shard in shards for hole in shard.holes]:
-        Console(speaks=True).warn(f"train will refuse the data as it is now. {holes[0]}")
+    if hole := first_hole(shards):
+        Console(speaks=True).warn(f"train will refuse the data as it is now. {hole}")
     table = Table(shards, config.data.missing == "skip")
     starts = np.linspace(0, max(table.rows - table.block_rows, 0), _SAMPLED_BLOCKS).astype(int).tolist()
     sampled = spans.joined((start, min(start + table.block_rows, table.rows)) for start in starts)

@@ -59,9 +59,10 @@ def evaluate(team: Team, model_path: Path, data: DataChoice) -> Metrics:
         model = read_model(model_path)
     encoding = Encoding(model.scaling, model.classes, np.zeros(model.outputs), model.task == "multilabel")
     tally, skipped = Tally.empty(encoding), 0
-    scratch = Path(tempfile.gettempdir()) if survey(team).hosts == 1 else Path.cwd()
+    resources = survey(team)
+    scratch = Path(tempfile.gettempdir()) if resources.hosts == 1 else Path.cwd()
     with open_inputs(team, model, model_path, data, labelled=True, scratch=scratch) as inputs:
-        for turn in _turns(team, model, inputs.table, "Evaluate"):
+        for turn in _turns(team, model, inputs.table, resources.threads, "Evaluate"):
             for block, scores in turn:
                 tally += Tally.of(encoding, scores, encoding.encode_y(block.rows.y), block.rows.weight)
                 skipped += int(block.skipped.sum())
@@ -73,7 +74,7 @@ def evaluate(team: Team, model_path: Path, data: DataChoice) -> Metrics:
 
 def _in_order(team: Team, model: Model, table: Table) -> Iterator[tuple[int, int, np.ndarray]]:
     """On the root, each block's shard, first row and scores. The other ranks get nothing."""
-    for turn in _turns(team, model, table, "Predict"):
+    for turn in _turns(team, model, table, survey(team).threads, "Predict"):
         mine = [(block.shard, block.start, np.where(block.skipped[:, None], np.nan, scores)) for block, scores in turn]
         if team.is_root:
             # All are received before any is written, so a failure to write leaves no rank waiting.
@@ -82,9 +83,10 @@ def _in_order(team: Team, model: Model, table: Table) -> Iterator[tuple[int, int
             team.send_value(mine, team.root)
 
 
-def _turns(team: Team, model: Model, table: Table, label: str) -> Iterator[list[tuple[Block, np.ndarray]]]:
+def _turns(
+    team: Team, model: Model, table: Table, threads: int, label: str
+) -> Iterator[list[tuple[Block, np.ndarray]]]:
     """Round by round, this rank's blocks with their scores. The ranks' turns in a round are consecutive."""
-    threads = survey(team).threads
     longest = min(_TURN_ROWS, max(1, _TURN_VALUES // (model.inputs + model.outputs))) * team.reduce(threads, min)
     length = min(-(-table.rows // team.size), longest)
     rounds = list(spans.pieces([(0, table.rows)], length * team.size))

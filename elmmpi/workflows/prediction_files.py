@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from elmmpi.hdf5.datasets import dropped_path
+from elmmpi.hdf5.datasets import column_path
 from elmmpi.hdf5.opening import open_file
 from elmmpi.network.model import Head
 from elmmpi.settings.errors import InputError
@@ -90,7 +90,7 @@ def _hdf5_writer(file: h5py.File, check: Callable[[], None], model: Head, rows: 
             file.require_dataset(name, (rows, *values.shape[1:]), float)[here] = values
         for name, values in kept.items():
             values = np.asarray(values).astype(h5py.string_dtype() if values.dtype.kind == "U" else values.dtype)
-            path = dropped_path(name).replace("dropped", "kept", 1)
+            path = column_path("kept", name)
             (file[path] if path in file else file.create_dataset(path, (rows,), values.dtype))[here] = values
         check()
 
