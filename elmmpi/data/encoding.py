@@ -15,19 +15,24 @@ class Chunk:
 
     values: np.ndarray
     inputs: int
+    dtype: type = np.float64
+    """Of z. The rest is always float64."""
 
     def __len__(self) -> int:
         return len(self.values)
 
+    def __getitem__(self, rows: slice) -> "Chunk":
+        return Chunk(self.values[rows], self.inputs, self.dtype)
+
     @property
     def z(self) -> np.ndarray:
         """(k, d) scaled inputs."""
-        return self.values[:, : self.inputs]
+        return self.values.view(self.dtype)[:, : self.inputs]
 
     @property
     def y(self) -> np.ndarray:
         """(k, c) targets, or (k, 1) class codes with −1 for an unknown label."""
-        return self.values[:, self.inputs : -1]
+        return self.values[:, _doubles(self.inputs, self.dtype) : -1]
 
     @property
     def weight(self) -> np.ndarray:
@@ -60,9 +65,15 @@ class Encoding:
     def packed_width(self) -> int:
         return self.inputs + (self.outputs if self.classes is None else 1) + 1
 
-    def encode(self, rows: Rows) -> Chunk:
-        chunk = Chunk(np.empty((len(rows.x), self.packed_width)), self.inputs)
-        self.scaling.apply(rows.x, out=chunk.z)
+    def blank(self, rows: int, dtype: type = np.float64) -> Chunk:
+        width = self.packed_width - self.inputs + _doubles(self.inputs, dtype)
+        return Chunk(np.zeros((rows, width)), self.inputs, dtype)
+
+    def encode(self, rows: Rows, out: Chunk | None = None, work: np.ndarray | None = None) -> Chunk:
+        """`work` is as for `Scaling.apply`."""
+        chunk = self.blank(len(rows.x)) if out is None else out
+        with np.errstate(over="ignore"):  # the sums are checked for overflow
+            self.scaling.apply(rows.x, chunk.z, work)
         chunk.z[rows.weight == 0] = 0  # what a row without weight holds must not overflow
         chunk.y[:] = self.encode_y(rows.y)
         chunk.weight[:] = rows.weight
@@ -75,6 +86,14 @@ class Encoding:
         assert y is not None
         return y if self.classes is None else class_codes(y, self.classes)[:, None]
 
-    def targets(self, y: np.ndarray) -> np.ndarray:
+    def targets(self, y: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The (k, c) shifted targets for a chunk's y: one-hot for classes."""
-        return y - self.target_shift if self.classes is None else (y == np.arange(self.outputs)).astype(float)
+        out = np.empty((len(y), self.outputs)) if out is None else out
+        if self.classes is None:
+            return np.subtract(y, self.target_shift, out=out)
+        return np.equal(y, np.arange(self.outputs), out=out)
+
+
+def _doubles(count: int, dtype: type) -> int:
+    """The room that so many values take."""
+    return -(-count * np.dtype(dtype).itemsize // 8)

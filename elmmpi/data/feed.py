@@ -40,42 +40,52 @@ class Feed:
         )
         return spans.joined(chain.from_iterable(rest))
 
-    def chunks(self) -> Generator[Chunk, None, None]:
-        """Collective. A chunk is valid until the next is asked for, and the next is on its way meanwhile."""
-        slices = read_ahead(self._slices())
-        buffers = np.empty(
-            (2, min(self._slice, max(self._sizes.values())) * self._group.size, self._encoding.packed_width)
-        )
-        coming = self._start(0, slices, buffers[0])
+    def chunks(self, dtype: type = np.float64) -> Generator[Chunk, None, None]:
+        """Collective. A chunk is valid until the next is asked for.
+
+        Three buffers take turns: one is in use, one travels between the ranks, and the reader encodes into one.
+        """
+        buffers = [self._encoding.blank(sum(self._counts(0)), dtype) for _ in range(3)]
+        filled = read_ahead(self._fill(buffers))
+        coming = self._share(0, buffers, filled)
         for step in range(self._steps):
             chunk, request = coming
             self._team.wait(request)
             if step + 1 < self._steps:
-                coming = self._start(step + 1, slices, buffers[(step + 1) % 2])
+                coming = self._share(step + 1, buffers, filled)
             self._done = step + 1
             yield chunk
 
-    def _start(self, step: int, slices: Iterator[np.ndarray], buffer: np.ndarray) -> tuple[Chunk, Request]:
-        group = self._group
-        counts = [min(max(self._sizes[rank] - step * self._slice, 0), self._slice) for rank in group.ranks]
-        values, place = buffer[: sum(counts)], group.rank - group.root
-        mine = values[sum(counts[:place]) :][: counts[place]]
+    def _counts(self, step: int) -> list[int]:
+        """The rows that each rank of the group gives to a chunk."""
+        return [min(max(self._sizes[rank] - step * self._slice, 0), self._slice) for rank in self._group.ranks]
+
+    def _place(self, step: int, buffers: list[Chunk]) -> tuple[Chunk, Chunk]:
+        """A chunk, and this rank's slice of it."""
+        counts, place = self._counts(step), self._group.rank - self._group.root
+        chunk, start = buffers[step % len(buffers)][: sum(counts)], sum(counts[:place])
+        return chunk, chunk[start : start + counts[place]]
+
+    def _share(self, step: int, buffers: list[Chunk], filled: Iterator[bool]) -> tuple[Chunk, Request]:
+        (chunk, mine), is_read = self._place(step, buffers), False
         try:
-            mine[:] = next(slices, 0) if len(mine) else 0
+            is_read = next(filled, False)
         except ElmError as error:
             self._team.note(error)
-            mine[:] = 0
-        request = group.start_filling(values.reshape(-1), [count * buffer.shape[1] for count in counts])
-        return Chunk(values, self._encoding.inputs), request
+        if not is_read:
+            mine.values[:] = 0
+        counts = [count * chunk.values.shape[1] for count in self._counts(step)]
+        return chunk, self._group.start_filling(chunk.values.reshape(-1), counts)
 
-    def _slices(self) -> Generator[np.ndarray, None, None]:
-        """This rank's rows, encoded, in slices of equal length but for the last."""
-        waiting: list[np.ndarray] = []
+    def _fill(self, buffers: list[Chunk]) -> Generator[bool, None, None]:
+        """Encodes this rank's rows straight into their places, and yields as each slice is full."""
+        work = np.empty((min(self._table.block_rows, self._slice), self._encoding.inputs))
+        step, room = 0, self._place(0, buffers)[1]
         for block in self._table.blocks(self._shares[self._team.rank]):
-            values = self._encoding.encode(block.rows).values
-            while len(values) >= (room := self._slice - sum(map(len, waiting))):
-                yield np.concatenate([*waiting, values[:room]]) if waiting else values[:room]
-                waiting, values = [], values[room:]
-            waiting += [values] if len(values) else []
-        if waiting:
-            yield np.concatenate(waiting)
+            rows = block.rows
+            while count := min(len(rows.x), len(room)):
+                self._encoding.encode(rows[:count], room[:count], work[:count])
+                rows, room = rows[count:], room[count:]
+                if not len(room):
+                    yield True
+                    room = self._place(step := step + 1, buffers)[1]

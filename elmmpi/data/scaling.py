@@ -18,11 +18,10 @@ class Scaling:
     offset: np.ndarray
     scale: np.ndarray
 
-    def apply(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """Always in float64: float32 cannot hold 20200101."""
-        z = np.subtract(x, self.offset, out=out, dtype=float)
-        z /= self.scale
-        return z
+    def apply(self, x: np.ndarray, out: np.ndarray | None = None, work: np.ndarray | None = None) -> np.ndarray:
+        """Always in float64, since float32 cannot hold 20200101. So an `out` in float32 needs `work` in float64."""
+        z = np.subtract(x, self.offset, out=out if work is None else work, dtype=float)
+        return np.divide(z, self.scale, out=z if out is None else out)
 
     def distance(self, other: "Scaling") -> float:
         """The largest change of a z near 1 that taking the other scaling would make."""

@@ -28,7 +28,7 @@ class Rows:
     weight: np.ndarray
     """(k,) float64."""
 
-    def __getitem__(self, rows: np.ndarray) -> "Rows":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(self.x[rows], None if self.y is None else self.y[rows], self.weight[rows])
 
 

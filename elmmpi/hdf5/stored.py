@@ -87,8 +87,10 @@ class Stored:
                 if not first <= start < first + len(kept):
                     first, kept = start, np.empty(0)  # frees the spent band before the next is read
                     kept = read(start, min(-(-stop // band) * band, max(stop, start + most_rows), self.rows))
-                parts.append(kept[start - first : stop - first].copy())  # a view would keep its band in memory
-                start += len(parts[-1])
+                part = kept[start - first : stop - first]
+                start += len(part)
+                # A view of a band's last rows would keep all of it in memory beside the next.
+                parts.append(part.copy() if start == first + len(kept) and len(part) < len(kept) else part)
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
         return read if band == 1 else from_band

@@ -29,7 +29,7 @@ def stream_bytes(layout: Layout) -> float:
     """What all ranks together receive while streaming."""
     problem, blocks = layout.problem, layout.blocks
     columns_of_h = problem.product_bytes * problem.size * (blocks // 2)
-    chunk = 8 * (problem.inputs + 2) * (layout.group_size - 1)
+    chunk = (problem.product_bytes * problem.inputs + 16) * (layout.group_size - 1)
     return problem.length * (columns_of_h + chunk) + (layout.shards - 1) * layout.matrix_bytes
 
 

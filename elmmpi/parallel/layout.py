@@ -124,8 +124,8 @@ class Layout:
         tile_of_h = problem.product_bytes * self.depth * self.tile
         others = min((problem.size - width) / self.tile, panel_slots(tile_of_h))
         panels = problem.product_bytes * self.depth * width * min(self.blocks, 2) + others * tile_of_h
-        chunks = 8 * self.depth * (2 * problem.inputs + 3 * problem.outputs)
-        reading = min(24 * MIB, 24 * problem.rows * problem.inputs)
+        chunks = self.depth * (3 * problem.product_bytes * problem.inputs + 32 * problem.outputs)
+        reading = min(16 * MIB, 24 * problem.rows * problem.inputs)
         stream = gram + panels + chunks + problem.band_bytes
 
         factor = self.matrix_bytes / math.prod(grid_shape(self.ranks)) + self.solve_buffer_bytes

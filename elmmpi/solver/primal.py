@@ -23,18 +23,27 @@ class RowAdder:
         self._layer = sums.hidden.own.astype(sums.dtype)
         self._added = Margins.empty(sums.margins.shift, sums.encoding.outputs)
         self._shift: np.ndarray = sums.margins.shift[self._own].astype(sums.dtype)
+        # Beside H stand a column of ones and the targets, all times the root of the row's weight.
+        self._side = np.empty((sums.depth, 1 + sums.encoding.outputs), order="F")
+        self._rounded_side: np.ndarray = (
+            self._side if sums.dtype == np.float64 else np.empty_like(self._side, sums.dtype)
+        )
+        self._cross: np.ndarray = np.empty((len(self._layer), self._side.shape[1]), sums.dtype, order="F")
 
     def add(self, chunk: Chunk) -> None:
-        sums, root_weight = self._sums, np.sqrt(chunk.weight)
-        panel = self._products.panel(len(chunk))
-        row_scale = None if (root_weight == 1).all() else root_weight.astype(sums.dtype)
-        self._layer.outputs(chunk.z.astype(sums.dtype, copy=False), panel, sums.engine, self._shift, row_scale)
-        self._products.add(panel, self._sign)
+        """The chunk's z is in the precision of the sums' products."""
+        sums, side, rounded_side = self._sums, self._side[: len(chunk)], self._rounded_side[: len(chunk)]
+        root_weight = np.sqrt(chunk.weight, out=side[:, 0])
+        sums.encoding.targets(chunk.y, out=side[:, 1:])
+        if is_weighted := (root_weight != 1).any():
+            side[:, 1:] *= root_weight[:, None]
+        np.copyto(rounded_side, side)
 
-        side = np.column_stack([np.ones(len(chunk)), sums.encoding.targets(chunk.y)]) * root_weight[:, None]
-        cross = np.empty((panel.shape[1], side.shape[1]), sums.dtype, order="F")
-        kernels.multiply(panel.T, side.astype(sums.dtype, copy=False), cross)
-        self._added.cross[self._own] += cross
+        panel = self._products.panel(len(chunk))
+        self._layer.outputs(chunk.z, panel, sums.engine, self._shift, rounded_side[:, 0] if is_weighted else None)
+        self._products.add(panel, self._sign)
+        kernels.multiply(panel.T, rounded_side, self._cross)
+        self._added.cross[self._own] += self._cross
         if sums.gram.team.is_root:
             with np.errstate(over="ignore"):  # the sums are checked for overflow
                 self._added.totals[:] += [np.einsum("i,ij", root_weight, side), np.einsum("ij,ij->j", side, side)]

@@ -6,7 +6,6 @@ from typing import Never
 
 import numpy as np
 
-from elmmpi.data.encoding import Chunk
 from elmmpi.data.table import Shard, Table
 from elmmpi.network.drawing import draw
 from elmmpi.network.inits import Material
@@ -105,13 +104,15 @@ def assemble(
 def own_rows(session: Session, sums: Sums, table: Table) -> tuple[OwnRows, np.ndarray]:
     """For the dual form: this rank's block of the rows, encoded, and packed for the state."""
     encoding, span = sums.encoding, sums.gram.tiling.block(session.team.rank)
-    encoded, packed = np.empty((2, span[1] - span[0], encoding.packed_width))
+    encoded = encoding.blank(span[1] - span[0])
+    packed = np.empty_like(encoded.values)
     with session.team.together():
         done = 0
         for block in table.blocks(spans.joined([span])):
             rows = slice(done, done := done + len(block.skipped))
-            encoded[rows], packed[rows] = encoding.encode(block.rows).values, pack_rows(block.rows, encoding)
-    return OwnRows(span, Chunk(encoded, encoding.inputs)), packed
+            encoding.encode(block.rows, encoded[rows])
+            packed[rows] = pack_rows(block.rows, encoding)
+    return OwnRows(span, encoded), packed
 
 
 def _own_neurons(run: Run, sources: Sequence[Source], span: Span) -> Layer:

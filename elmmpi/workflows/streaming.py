@@ -90,7 +90,7 @@ class Streamer:
         adder = RowAdder(sums, known, current.sign)
 
         def steps() -> Generator[int, None, None]:
-            for chunk in feed.chunks():
+            for chunk in feed.chunks(sums.dtype):
                 adder.add(chunk)
                 yield feed.rows_left
 
