@@ -26,6 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--interval", type=float, metavar="COVERAGE", help="also write bounds on the targets, as for 0.9"
     )
+    parser.add_argument("--verbatim", action="store_true", help="in a CSV, mark no cell as text for spreadsheets")
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from elmmpi.workflows.predict import predict
         from elmmpi.workflows.prediction_files import Extras
 
-        extras = Extras(arguments.probabilities, arguments.interval)
+        extras = Extras(arguments.probabilities, arguments.interval, arguments.verbatim)
         rows = predict(team, arguments.model, data_from(arguments), arguments.out, extras)
         return f"Wrote the predictions for {counted(rows, 'row')} to {arguments.out}."
 

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
@@ -15,8 +15,10 @@ from elmmpi.hdf5.datasets import column_path
 from elmmpi.hdf5.opening import open_file
 from elmmpi.network.model import Head
 from elmmpi.settings.errors import InputError
+from elmmpi.sheets.marking import would_change, would_lose
 from elmmpi.state.atomic import replacing
 from elmmpi.state.hdf5_output import writing_hdf5
+from elmmpi.workflows.console import Console
 
 Kept = dict[str, np.ndarray]
 Writer = Callable[[np.ndarray, Kept], None]
@@ -29,10 +31,11 @@ _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 
 @dataclass(frozen=True)
 class Extras:
-    """What to write besides the predictions and the scores."""
+    """What to write besides the predictions and the scores, and whether a CSV has its text unmarked."""
 
     probabilities: bool = False
     coverage: float | None = None
+    verbatim: bool = False
 
     def columns(self, model: Head, scores: np.ndarray) -> dict[str, np.ndarray]:
         found = {"probabilities": model.probabilities(scores)} if self.probabilities else {}
@@ -106,10 +109,11 @@ def _no_prediction(dtype: np.dtype) -> object:
 def _csv_writer(write_rows: Callable[[list[list[object]]], None], model: Head, extras: Extras) -> Writer:
     classes = model.output_names or range(model.outputs) if model.classes is None else model.classes.tolist()
     labels = [int(label) if isinstance(label, float) else label for label in classes]
-    inert = np.array([_inert(label) for label in labels], object)
+    mark = _Marker(extras.verbatim)
+    marked = mark(() if model.classes is None else labels, would_change)
 
     def columns(scores: np.ndarray) -> dict[str, np.ndarray]:
-        found = {"prediction": model.decide(scores) if model.classes is None else inert[scores.argmax(axis=1)]}
+        found = {"prediction": model.decide(scores) if model.classes is None else marked[scores.argmax(axis=1)]}
         found |= {} if model.task == "regression" else {"score": scores}
         return found | {_SINGULAR.get(name, name): values for name, values in extras.columns(model, scores).items()}
 
@@ -120,16 +124,28 @@ def _csv_writer(write_rows: Callable[[list[list[object]]], None], model: Head, e
     def write(scores: np.ndarray, kept: Kept) -> None:
         cells = np.column_stack([values.astype(object) for values in columns(scores).values()])
         cells[np.isnan(scores[:, 0])] = ""
-        passed_on = [np.array(list(map(_inert, values.tolist())), object) for values in kept.values()]
-        header = [[*map(_inert, kept), *headers.pop()]] if headers else []
+        passed_on = [mark(values.tolist(), would_lose) for values in kept.values()]
+        header = [[*mark(kept, would_lose), *headers.pop()]] if headers else []
         write_rows(header + np.column_stack([*passed_on, cells]).tolist())
 
     return write
 
 
-def _inert(label: object) -> object:
-    """A label that a spreadsheet would run as a formula gets the apostrophe that marks text."""
-    is_formula = (
-        isinstance(label, str) and re.match(r"\s*[=+\-@]|[\t\r]", label) and not re.fullmatch(r"[+-][\d.]*", label)
-    )
-    return f"'{label}" if is_formula else label
+class _Marker:
+    """Gives text the apostrophe that keeps a spreadsheet from running or changing it, and says so once."""
+
+    def __init__(self, verbatim: bool) -> None:
+        self._verbatim, self._has_spoken = verbatim, False
+
+    def __call__(self, cells: Iterable[object], is_at_risk: Callable[[str], bool]) -> np.ndarray:
+        marked = np.array(list(cells), object)
+        for at, cell in enumerate(() if self._verbatim else marked):
+            if isinstance(cell, str) and is_at_risk(cell):
+                marked[at] = f"'{cell}"
+                if not self._has_spoken:
+                    Console(speaks=True).note(
+                        f"Text     such as {cell[:30]!r} gets a leading apostrophe, so that a spreadsheet leaves it as "
+                        "it is. For a program, give --verbatim."
+                    )
+                self._has_spoken = True
+        return marked

@@ -55,20 +55,20 @@ def test_later_tables_get_the_same_columns(trained):
     save(trained, TABLE[:3].drop(columns="y"), "bare.csv", header=False)
     for source, key in (("new.csv", "id"), ("u.h5", "id"), ("one.csv", "id"), ("bare.csv", "0")):
         columns = predicted(trained, source, "--keep", key)
-        assert columns[key] == ("000", "001", "002")[: len(columns[key])]
+        assert columns[key] == ("'000", "'001", "'002")[: len(columns[key])]
         np.testing.assert_allclose(scores(columns), expected[: len(columns[key])], atol=1e-12)
     np.testing.assert_allclose(elmmpi.load(trained.model).scores(TABLE[:3].iloc[:, ::-1]), expected, atol=1e-12)
 
     error = np.mean(trained.reference().classes[trained.reference().scores(ONE_HOT).argmax(axis=1)] != Y)
     assert json.loads(trained.command("evaluate", "model.h5", "t.csv", "--json").ok().out)["error"] == error
-    assert set(predicted(trained, "t.csv")["prediction"]) == {"'=1+1", "01", "1"}
+    assert set(predicted(trained, "t.csv")["prediction"]) == {"'=1+1", "'01", "1"}
     trained.command("evaluate", "model.h5", "one.csv").refused("no target")
     trained.command("evaluate", "model.h5", "t.csv", "--y", "a").refused("a is an input")
 
 
 def test_a_first_row_with_gaps_keeps_its_place_and_a_users_csv_is_not_replaced(trained):
     trained.write("007,NA,red,\n008,0.5,blue,1\n", "new.csv")
-    columns = predicted(trained, "new.csv", "--keep", 0, "--missing", "skip")
+    columns = predicted(trained, "new.csv", "--keep", 0, "--missing", "skip", "--verbatim")
     assert columns["0"] == ("007", "008") and np.isnan(scores(columns)[:, 0]).tolist() == [True, False]
     for header in ("prediction_date,x", "id,truth,prediction"):
         trained.write(f"{header}\r\n", "p.csv")

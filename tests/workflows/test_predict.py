@@ -7,6 +7,7 @@ import pytest
 from sklearn import metrics
 
 from elmmpi.__main__ import COMMANDS
+from elmmpi.sheets.marking import would_change, would_lose
 from tests.support import classes, targets
 
 
@@ -31,11 +32,25 @@ def test_labels_stay_text_in_a_csv(work):
     x, y = classes(211, labels=("=1+1", 'a,"b"', "01", "-1"))
     work.data("a.h5", None, y, inputs=x)
     work.config(data__train__x="inputs").train()
-    work.command("predict", "model.h5", "a.h5", "--out", "p.csv").ok()
+    assert work.command("predict", "model.h5", "a.h5", "--out", "p.csv").ok().err.count("--verbatim") == 1
     header, *rows = read_csv(work.folder / "p.csv")
     assert header == ["prediction", "score_-1", "score_01", "score_=1+1", 'score_a,"b"']
-    assert {row[0] for row in rows} == {"'=1+1", 'a,"b"', "01", "-1"}
+    assert {row[0] for row in rows} == {"'=1+1", 'a,"b"', "'01", "-1"}
     np.testing.assert_allclose(np.array([row[1:] for row in rows], float), work.reference().scores(x), atol=1e-12)
+    work.command("predict", "model.h5", "a.h5", "--out", "p.csv", "--verbatim").ok()
+    assert {row[0] for row in read_csv(work.folder / "p.csv")[1:]} == set(y)
+
+
+@pytest.mark.parametrize(
+    ("texts", "as_label", "as_kept"),
+    [
+        (["=A1", "-x", "@a", " +b", "007", "+49170", "1E5", "1" * 16, "10-19", "3/4", "SEPT2", "1-Mar"], True, True),
+        (["1.10", "5%", "(5)", "$5", "1,000", "1e-05", "1" * 12, "Jan 5, 2020", "12:30", "9 am"], True, False),
+        (["cat", "17", "-1", "0", "2.5", "-", "", "A1", "True", "mayor 2", "3rd"], False, False),
+    ],
+)
+def test_what_a_spreadsheet_would_alter_is_known(texts, as_label, as_kept):
+    assert {(would_change(text), would_lose(text)) for text in texts} == {(as_label, as_kept)}
 
 
 def test_a_skipped_row_keeps_its_place(work):
