@@ -1,5 +1,6 @@
 """Datasets as columns, with the names, categories and masks that stand beside them."""
 
+import math
 import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ import h5py
 from elmmpi.hdf5 import decoding
 from elmmpi.hdf5.columns import Columns, Frame
 from elmmpi.hdf5.opening import attribute, find_dataset
-from elmmpi.hdf5.packed import SparseRows
+from elmmpi.hdf5.packed import SparseRows, SpeltText
 from elmmpi.hdf5.stored import Stored
 from elmmpi.hdf5.tables import is_table, open_table
 from elmmpi.settings.errors import InputError
@@ -78,8 +79,11 @@ def _columns(file: h5py.File, name: str) -> Columns:
         raise InputError(f"{label} {meaning.problem}.")
     if (categories := _categories(dataset)) is not None:
         meaning = meaning.with_categories(decoding.read_list(categories))
+    stored, width = Stored.of(file.filename, name, dataset), math.prod(dataset.dtype.shape)
+    if dataset.dtype == "S1" and dataset.ndim == 2 and decoding.is_netcdf(dataset):
+        return Columns(SpeltText.of_letters(stored), meaning)
     can_turn = dataset.ndim > 1 and "encoding-type" not in dataset.attrs  # AnnData's rows always come first
-    return Columns(Stored.of(file.filename, name, dataset), meaning, mask=_mask(file, dataset), can_turn=can_turn)
+    return Columns(stored, meaning, field_width=width, mask=_mask(file, dataset), can_turn=can_turn and width == 1)
 
 
 def _member(group: h5py.Group, name: str) -> str:

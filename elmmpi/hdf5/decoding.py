@@ -68,21 +68,26 @@ def of_type(dtype: np.dtype) -> Decoding:
 
 def of_dataset(dataset: h5py.Dataset) -> Decoding:
     """MATLAB's classes, and the attributes by which NetCDF packs values and marks gaps."""
-    attrs, plain = dataset.attrs, of_type(dataset.dtype)
+    attrs, plain = dataset.attrs, of_type(dataset.dtype.base)
+    if dataset.dtype.shape:
+        return plain
     if not (kind := attribute(dataset, "MATLAB_class") or "double").startswith(_MATLAB_NUMBERS):
         return Decoding(problem=f"is a MATLAB {kind}. Save it as a numeric array, as by double() or findgroups()")
     if attribute(dataset, "NAME").startswith("This is a netCDF dimension"):
         return Decoding(problem="is a NetCDF dimension, and holds no data")
-    is_netcdf = any(mark in attrs for mark in _NETCDF_MARKS)
     if plain.is_text or plain.problem:
         marks = {b"", *(str(mark).encode() for mark in np.ravel(attrs.get("_FillValue", ())))}
-        return replace(plain, gaps=tuple(marks)) if is_netcdf else plain
+        return replace(plain, gaps=tuple(marks)) if is_netcdf(dataset) else plain
     scale, offset = _numbers(dataset, "scale_factor") or [1], _numbers(dataset, "add_offset") or [0]
     if len(scale) + len(offset) > 2:
         return Decoding(problem="has several values for scale_factor or add_offset. Unpack it")
     unsigned = attribute(dataset, "_Unsigned").lower() == "true" and dataset.dtype.kind == "i"
     packing = None if (scale, offset) == ([1], [0]) else (scale[0], offset[0])
-    return Decoding(gaps=_gaps(dataset, is_netcdf), valid=_valid(dataset, unsigned), unsigned=unsigned, packing=packing)
+    return Decoding(gaps=_gaps(dataset), valid=_valid(dataset, unsigned), unsigned=unsigned, packing=packing)
+
+
+def is_netcdf(dataset: h5py.Dataset) -> bool:
+    return any(mark in dataset.attrs for mark in _NETCDF_MARKS)
 
 
 def _numbers(dataset: h5py.Dataset, name: str) -> list[Any]:
@@ -93,9 +98,9 @@ def _numbers(dataset: h5py.Dataset, name: str) -> list[Any]:
         raise InputError(f"{dataset.file.filename}: the {name} of {dataset.name} is not a number.") from None
 
 
-def _gaps(dataset: h5py.Dataset, is_netcdf: bool) -> tuple[Any, ...]:
+def _gaps(dataset: h5py.Dataset) -> tuple[Any, ...]:
     dtype, gaps = dataset.dtype, _numbers(dataset, "_FillValue") + _numbers(dataset, "missing_value")
-    if is_netcdf and "_FillValue" not in dataset.attrs and dtype.itemsize > 1:
+    if is_netcdf(dataset) and "_FillValue" not in dataset.attrs and dtype.itemsize > 1:
         gaps.append(_NETCDF_GAPS.get(dtype.str[1:], _NETCDF_GAPS_IN_FLOATS))
     # HDF5's own fill value marks gaps only where it is a sentinel: 0, −1 or 255 may well be data.
     if dtype.kind != "b" and abs(float(dataset.fillvalue)) >= _LEAST_SENTINEL:

@@ -38,9 +38,11 @@ def find_dataset(file: h5py.File, name: str) -> h5py.Dataset:
 
 
 def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
-    found: dict[str, h5py.Dataset] = {}
-    file.visititems(lambda path, item: found.update({path: item}) if isinstance(item, h5py.Dataset) else None)
-    return found
+    """Its own, and those of other files that it links to."""
+    paths: list[str] = []
+    file.visit(paths.append)
+    file.visititems_links(lambda path, link: paths.append(path) if isinstance(link, h5py.ExternalLink) else None)
+    return {path: item for path in paths if isinstance(item := file.get(path), h5py.Dataset)}
 
 
 def attribute(item: h5py.HLObject, name: str) -> str:

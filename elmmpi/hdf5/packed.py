@@ -1,4 +1,4 @@
-"""Rows that are not stored as an array: AnnData's sparse matrices, and the text that pandas pickles."""
+"""Rows that are not stored as they are read: AnnData's sparse matrices, NetCDF's letters and pandas' pickled text."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +48,24 @@ class SparseRows(Stored):
 
 
 @dataclass(frozen=True)
+class SpeltText(Stored):
+    """NetCDF's older kind of text, with an axis for the letters."""
+
+    letters: Stored | None = None
+
+    @classmethod
+    def of_letters(cls, letters: Stored) -> "SpeltText":
+        rows, length = letters.shape
+        return cls(letters.path, letters.name, (rows,), length, letters.files, hole=letters.hole, letters=letters)
+
+    def _source(self, file: h5py.File) -> Read:
+        assert self.letters
+        read = self.letters._source(file)
+        # Fortran pads with spaces.
+        return lambda start, stop: np.char.rstrip(np.ascontiguousarray(read(start, stop)).view(f"S{self.itemsize}"))
+
+
+@dataclass(frozen=True)
 class PickledText(Stored):
     """A block of objects in pandas' fixed format. It is one pickle, so it cannot be read in parts."""
 
@@ -62,9 +80,18 @@ def _cells(array: object, origin: str, shape: tuple[int, ...]) -> np.ndarray:
     cells = state[-1] if isinstance(state, tuple) and state else None
     if not isinstance(cells, list) or len(cells) != np.prod(shape):
         raise InputError(f"{origin} is pickled in a form that cannot be read safely. Save it with format='table'.")
+    cells = list(map(_unwrapped, cells))
     if odd := [cell for cell in cells if isinstance(cell, Inert) and cell.arguments]:  # pandas' NA has none
         raise InputError(f"{origin} holds {len(odd)} objects that are not plain text. Save it with format='table'.")
     return np.array(list(map(_as_cell, cells)), object).reshape(shape)
+
+
+def _unwrapped(cell: object) -> object:
+    """NumPy's own kind of string is pickled as its type and its bytes."""
+    match cell:
+        case Inert(arguments=(Inert(arguments=(str(kind), *_), state=(_, "<", *_)), bytes(raw))) if kind[:1] == "U":
+            return raw.decode("utf-32-le", errors="replace").rstrip("\0")
+    return cell
 
 
 def _as_cell(value: object) -> str | bytes | None:

@@ -1,6 +1,7 @@
 """A dataset's rows as they are stored, read so that no chunk is decompressed twice."""
 
 import math
+import os
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import numpy as np
 
 from elmmpi.hdf5.opening import find_dataset, load_filters
 from elmmpi.hdf5.virtual import Corners, inspect_sources, reopening_rows
-from elmmpi.settings.errors import InputError
+from elmmpi.settings.errors import InputError, listing
 
 Read = Callable[[int, int], np.ndarray]
 """From a span of rows to their values."""
@@ -41,7 +42,7 @@ class Stored:
     def of(cls, path: str, name: str, dataset: h5py.Dataset) -> Self:
         """`path` and `name` are as the user gave them, and may be links to elsewhere."""
         load_filters(dataset)
-        files, chunks, places = [path, dataset.file.filename], dataset.chunks, []
+        files, chunks, places = [path, dataset.file.filename, *_raw_files(dataset)], dataset.chunks, []
         hole = None if dataset.is_virtual else _hole(dataset)
         if dataset.is_virtual:
             for place, source in inspect_sources(dataset, lambda inner: cls.of(inner.file.filename, name, inner)):
@@ -143,9 +144,25 @@ def _hole(dataset: h5py.Dataset) -> str | None:
         wanted = math.prod(-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True))
         written = dataset.id.get_num_chunks() if wanted else 0
         problem = f"{wanted - written} of its {wanted} chunks were" if written < wanted else None
+    elif dataset.external:
+        parts = zip(_raw_files(dataset), dataset.external, strict=True)
+        written = sum(min(max(_size(path) - offset, 0), size) for path, (_, offset, size) in parts)
+        lacking = dataset.nbytes - written
+        problem = f"{lacking} bytes of its raw files ({listing(_raw_files(dataset), 3)}) were" if lacking > 0 else None
     else:
         problem = "it was" if dataset.size and not dataset.id.get_storage_size() else None
     return problem and (
         f"{dataset.file.filename}: {dataset.name} is incomplete: {problem} never written, and would read as fill "
         "values. Finish writing it, or resize it to the rows that it has."
     )
+
+
+def _raw_files(dataset: h5py.Dataset) -> list[str]:
+    """Those that hold its values outside the HDF5 file, where HDF5 looks for them."""
+    folder = os.path.dirname(os.path.abspath(dataset.file.filename))
+    prefix = os.environ.get("HDF5_EXTFILE_PREFIX", "").replace("${ORIGIN}", folder)
+    return [os.path.join(prefix, name) for name, _, _ in dataset.external or ()]
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0

@@ -113,6 +113,8 @@ def _table_blocks(file: h5py.File, group: h5py.Group) -> Blocks:
         if attribute(table, f"{field}_meta") == "category":
             categories = group[f"meta/{field}/meta/table"]
             meaning = meaning.with_categories(decoding.read_list(categories, "values", _charset(group)))
+            if problem := _of_kind(meaning, attribute(categories, "values_dtype")).problem:
+                meaning = replace(meaning, problem=problem)
         elif meaning.is_text:
             meaning = replace(meaning, gaps=_text_gaps(group, table, field), charset=_charset(group))
         yield replace(columns, decoding=meaning), _texts(_pickled(table, f"{field}_kind"), group)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.sparse import csc_matrix
 
-from tests.hdf5.writers import NAMES, WORDS, X, Y, anndata_dense, frame, netcdf_packed, plain
+from tests.hdf5.writers import NAMES, WORDS, X, Y, anndata_dense, frame, links_and_a_raw_file, netcdf_packed, plain
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
 FRAME = {"table": "df", "y": "label"}
@@ -31,6 +31,17 @@ def test_what_was_never_written_is_refused(work, chunks, words):
     work.command("predict", "model.h5", "b.h5", "--out", "p.h5").refused(words)
     run(work).refused(words)
     assert words in work.run("plan", "--ranks", 2).ok().err
+
+
+def test_a_raw_file_that_is_cut_short_is_refused(work):
+    links_and_a_raw_file(work.folder / "b.h5")
+    os.truncate(work.folder / "raw", X.nbytes)
+    run(work).refused("16 bytes of its raw files")
+
+
+def test_categories_that_are_dates_are_not_taken_for_numbers(work):
+    frame(pd.Categorical(pd.to_datetime(Y, unit="D"))).to_hdf(work.folder / "b.h5", key="df", format="table")
+    run(work, **FRAME).refused("holds times")
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,39 @@ def netcdf_packed(path, x=X, **options):
 
 
 @writer
+def netcdf_with_labels_in_letters(path):
+    import netCDF4
+
+    with netCDF4.Dataset(path, "w") as file:
+        for name, size in (("sample", len(X)), ("feature", 12), ("letter", 6)):
+            file.createDimension(name, size)
+        file.createVariable("X", "f4", ("sample", "feature"))[:] = X
+        file.createVariable("y", "S1", ("sample", "letter"))[:] = np.char.encode(WORDS).astype("S6")[:, None].view("S1")
+    return {}, WORDS
+
+
+@writer
+def pandas_fixed_with_numpy_strings(path):
+    frame().assign(label=pd.Series(list(WORDS), frame().index, object)).to_hdf(path, key="df")
+    return {"table": "df", "y": "label"}, WORDS
+
+
+@writer
+def rows_of_an_array_type(path):
+    with h5py.File(path, "w") as file:
+        file["y"], file.create_dataset("X", (len(X),), np.dtype(("f4", (3, 4))))[...] = Y, X.reshape(-1, 3, 4)
+    return {}, Y
+
+
+@writer
+def links_and_a_raw_file(path):
+    with h5py.File(path.with_name("linked"), "w") as file:
+        file.create_dataset("X", data=X, external=[(str(path.with_name("raw")), 16, h5py.h5f.UNLIMITED)])
+    plain(path, X=h5py.ExternalLink("linked", "X"), y=Y)
+    return {}, Y
+
+
+@writer
 def anndata_dense(path, kind=np.asarray, labels=WORDS):
     import anndata
 
