@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import numpy as np
@@ -63,6 +64,26 @@ def test_the_first_rows_may_come_one_by_one():
     for row in range(12):
         estimator.partial_fit(x[[row]], y[[row]])
     np.testing.assert_allclose(estimator.predict(x), ELMRegressor(**QUICK).fit(x, y).predict(x), rtol=1e-10)
+
+
+def test_a_class_that_comes_later_may_have_a_weight():
+    x, y = classes(500)
+    weights, early = {1: 1.0, 2: 3.0, 4: 0.5}, y != 4
+    elm = ELMClassifier(20, ridge=1.0, class_weight=weights)
+    elm.partial_fit(x[early], y[early]).partial_fit(x[~early], y[~early])
+    hidden, one_hot = elm.model_.transform(x), y[:, None] == [1, 2, 4]
+    expected = Ridge(1.0).fit(hidden, one_hot, [weights[label] for label in y]).predict(hidden)
+    np.testing.assert_allclose(elm.decision_function(x), expected, atol=1e-9)
+
+
+def test_a_saved_model_finds_its_target_in_a_table_by_name(work):
+    x, y = classes(90)
+    table = pd.DataFrame(x).add_prefix("x").assign(kind=y)
+    table.iloc[:, ::-1].to_csv(work.folder / "t.csv", index=False)
+    elm = ELMClassifier(20).fit(table.drop(columns="kind"), table["kind"])
+    elm.save(work.model)
+    metrics = json.loads(work.command("evaluate", "model.h5", "t.csv", "--json").ok().out)
+    assert metrics["error"] == pytest.approx(1 - elm.score(table.drop(columns="kind"), y))
 
 
 def test_a_refused_call_changes_nothing(work):

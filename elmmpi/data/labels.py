@@ -36,10 +36,14 @@ def class_weights(
     else:
         # A config's keys are text.
         names = {name: label for label in totals for name in _spellings(label)}
-        if not fixed and (unknown := [name for name in setting if name not in names]):
+        named, unknown = (
+            {names[name] for name in setting if name in names},
+            [name for name in setting if name not in names],
+        )
+        if unknown and not fixed and len(named) < len(totals):  # it may be a slip for one that is not named
             raise InputError(
                 f"solver.class_weight names '{unknown[0]}', which no training row has. "
-                f"The classes: {listing(sorted(totals))}."
+                f"The classes: {listing(sorted(totals))}. For one that comes later, name all of these too."
             )
         factors = dict.fromkeys(totals, 1.0) | {names[name]: setting[name] for name in setting if name in names}
     factors |= dict(fixed)

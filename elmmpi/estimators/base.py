@@ -147,12 +147,14 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         }
 
     def _arrays(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, reset: bool) -> Arrays:
+        y_names = tuple(getattr(y, "columns", [getattr(y, "name", None)]))
+        y_names = y_names if all(isinstance(name, str) for name in y_names) else ()
         x, y = validate_data(self, X, y, reset=reset, accept_sparse="csr", multi_output=True)
         weight = np.ones(x.shape[0]) if sample_weight is None else np.asarray(sample_weight, float)
         weight = check_array(np.broadcast_to(weight, x.shape[0]) if not weight.ndim else weight, ensure_2d=False)
         if weight.shape != x.shape[:1] or (weight < 0).any() or not weight.any():
             raise InputError("sample_weight must hold one weight for each row, none negative and not all zero.")
-        return Arrays(x, self._targets(y, reset), weight, getattr(self, "feature_names_in_", None))
+        return Arrays(x, self._targets(y, reset), weight, tuple(getattr(self, "feature_names_in_", ())), y_names)
 
     @abstractmethod
     def _targets(self, y: Any, reset: bool) -> np.ndarray:

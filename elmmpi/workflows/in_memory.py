@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -37,18 +37,22 @@ class Arrays:
     """(n, d), dense or in SciPy's CSR."""
     y: np.ndarray
     weight: np.ndarray
-    names: np.ndarray | None = None
+    x_names: tuple[str, ...] = ()
+    y_names: tuple[str, ...] = ()
 
     def __add__(self, other: "Arrays") -> "Arrays":
         x = np.vstack([one.dense(0, len(one.y)) for one in (self, other)])
-        return Arrays(x, np.concatenate([self.y, other.y]), np.concatenate([self.weight, other.weight]), self.names)
+        return replace(
+            self, x=x, y=np.concatenate([self.y, other.y]), weight=np.concatenate([self.weight, other.weight])
+        )
 
     def copy(self) -> "Arrays":
         """The caller may fill the same buffers again."""
-        return Arrays(self.x.copy(), self.y.copy(), self.weight.copy(), self.names)
+        return replace(self, x=self.x.copy(), y=self.y.copy(), weight=self.weight.copy())
 
     def digest(self) -> str:
-        digest = xxhash.xxh3_128(repr((self.x.shape, self.x.dtype, self.y.shape, self.y.dtype, self.names)).encode())
+        form = self.x.shape, self.x.dtype, self.x_names, self.y.shape, self.y.dtype, self.y_names
+        digest = xxhash.xxh3_128(repr(form).encode())
         for values in chain((self.y, self.weight), (self.dense(*span) for span in self.pieces())):
             digest.update(np.ascontiguousarray(values).view(np.uint8).data)
         return digest.hexdigest()
@@ -123,5 +127,6 @@ def _write_rows(path: Path, arrays: Arrays, batch: int) -> None:
         y = np.concatenate([arrays.y, arrays.y[:spare]])
         file["y"] = np.char.encode(y) if y.dtype.kind == "U" else y
         file["weight"] = np.concatenate([arrays.weight, np.zeros(spare)])
-        if arrays.names is not None:
-            file[NAMES.format("X")] = np.array(arrays.names, h5py.string_dtype())
+        for dataset, names in (("X", arrays.x_names), ("y", arrays.y_names)):
+            if names:
+                file[NAMES.format(dataset)] = np.array(names, h5py.string_dtype())
