@@ -7,12 +7,12 @@ Example:
     python -m elmmpi.convert more.csv.gz --like train.h5 --out more.h5
 """
 
-import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from elmmpi.cli.arguments import Parser, whole
+from elmmpi.cli.arguments import Parser
+from elmmpi.cli.numbers import fraction, whole
 from elmmpi.cli.running import run_alone
 from elmmpi.cli.table_arguments import add_table_options, conversion_from
 from elmmpi.settings.errors import needing_extra
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--y-file", action="append", metavar="FILE", help="the targets of an .npy or IDX input")
     parser.add_argument("--text", **columns, help="take this column as categories or labels, even if it holds numbers")  # type: ignore[arg-type]
     parser.add_argument("--like", type=Path, metavar="FILE", help="make the columns of that converted file or model")
-    parser.add_argument("--test-fraction", type=_fraction, metavar="SHARE", help="put that share of rows under /test")
+    parser.add_argument("--test-fraction", type=fraction, metavar="SHARE", help="put that share of rows under /test")
     parser.add_argument("--seed", type=whole, default=0, help="of that split")
     parser.add_missing()
     add_table_options(parser)
@@ -43,15 +43,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return render(convert(conversion_from(arguments), arguments.out, arguments.like, split))
 
     return run_alone(work)
-
-
-def _fraction(text: str) -> float:
-    try:
-        if 1e-6 <= float(text) < 1:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' is not a number between 0 and 1, as 0.2 is")
 
 
 if __name__ == "__main__":

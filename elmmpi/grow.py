@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from elmmpi.cli.arguments import Parser, config_from, positive
+from elmmpi.cli.arguments import Parser, config_from
+from elmmpi.cli.numbers import positive
 from elmmpi.cli.running import run_together, summary
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from elmmpi.cli.arguments import Parser, positive
+from elmmpi.cli.arguments import Parser
+from elmmpi.cli.numbers import positive
 from elmmpi.cli.running import run_alone
 
 

@@ -76,18 +76,6 @@ class Parser(argparse.ArgumentParser):
         )
 
 
-def whole(text: str) -> int:
-    if not text.replace("_", "").isdecimal():
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
-    return int(text)
-
-
-def positive(text: str) -> int:
-    if not text.replace("_", "").isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
-    return int(text)
-
-
 def config_from(arguments: argparse.Namespace, team: "Team") -> "Config":
     from elmmpi.settings.loading import load_config
 

@@ -2,8 +2,8 @@
 
 import argparse
 import codecs
-import math
 
+from elmmpi.cli.numbers import finite, whole
 from elmmpi.sheets.options import Choices, Conversion, Policy, TextOptions
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -12,7 +12,7 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     cells = parser.add_argument_group("tables that are not HDF5")
     cells.add_argument("--drop", action="append", metavar="COLUMN", help="not an input, such as an id; repeatable")
-    cells.add_argument("--fill", type=_number, metavar="NUMBER", help="for an empty number; empty text is a category")
+    cells.add_argument("--fill", type=finite, metavar="NUMBER", help="for an empty number; empty text is a category")
     cells.add_argument(
         "--unseen",
         choices=["error", "skip", "commonest"],
@@ -21,6 +21,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     )
     text = parser.add_argument_group("text files, where the file itself leaves doubt")
     text.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether a line names the columns")
+    text.add_argument("--footer", type=whole, metavar="LINES", help="leave out so many last lines, such as totals")
     text.add_argument("--separator", type=_separator, metavar="CHARACTER", help="also 'tab', or 'space' for any blanks")
     text.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     text.add_argument("--encoding", type=_encoding, metavar="NAME", help="if neither Unicode nor Windows-1252")
@@ -33,19 +34,10 @@ def conversion_from(arguments: argparse.Namespace) -> Conversion:
     return Conversion(
         arguments.data,
         y_files,
-        TextOptions(arguments.separator, arguments.decimal, arguments.encoding, arguments.header),
+        TextOptions(arguments.separator, arguments.decimal, arguments.encoding, arguments.header, arguments.footer),
         Choices(y, drop, text, keep),
         Policy(arguments.missing == "skip", arguments.fill, arguments.unseen),
     )
-
-
-def _number(text: str) -> float:
-    try:
-        if math.isfinite(float(text)):
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' is not a finite number")
 
 
 def _separator(text: str) -> str:

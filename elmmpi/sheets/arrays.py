@@ -11,7 +11,7 @@ import pyarrow as pa
 from elmmpi.parallel import spans
 from elmmpi.settings.errors import InputError
 from elmmpi.sheets.recipe import require_few_columns
-from elmmpi.sheets.sheet import BATCH_BYTES, Batch, Kind, Sheet, rows_from
+from elmmpi.sheets.sheet import BATCH_BYTES, NUMBERS, Batch, Kind, Sheet, rows_from
 from elmmpi.sheets.streams import open_bytes
 
 NPY = b"\x93NUMPY"
@@ -82,7 +82,7 @@ def open_arrays(path: str, y_path: str | None) -> Sheet:
     kinds = tuple(kind for array in arrays for kind in array.kinds)
 
     def batches(numeric: Sequence[int], textual: Sequence[int]) -> Iterator[Batch]:
-        if odd := [at for at in numeric if kinds[at] not in ("number", "whole")]:
+        if odd := [at for at in numeric if kinds[at] not in NUMBERS]:
             raise InputError(f"{path}: its column {odd[0]} must hold real numbers.")
         rows = max(BATCH_BYTES // (8 * len(kinds)), 1)
         for index, pieces in enumerate(zip(*(array.pieces(rows) for array in arrays), strict=True)):

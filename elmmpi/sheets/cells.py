@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,6 +13,9 @@ _CODE = re.compile(r"0[0-9]+|[+-]?[0-9]{19,}")
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d)([T :].*)?")
 _DRESSED = re.compile(r"(?P<sign>[-+(]?)\s*[$€£¥]?\s*(?P<inner>-?)(?P<digits>.*?)\s*(?P<unit>[$€£¥%]?)(?P<end>\)?)")
 _BARE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eEdD][-+]?[0-9]+)?|(?i:inf|infinity)")
+
+# The minus sign, and the full-width digits and signs of East Asian keyboards.
+_TO_ASCII = str.maketrans("−０１２３４５６７８９．＋－", "-0123456789.+-")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Notation:
             return math.nan
         if is_flag(cell):
             return float(cell.lower() == "true")
-        parts = _DRESSED.fullmatch(cell.replace("−", "-"))
+        parts = _DRESSED.fullmatch(cell.translate(_TO_ASCII))
         if not parts or (parts["sign"] == "(") != bool(parts["end"]) or (parts["sign"] and parts["inner"]):
             return None
         digits, other = parts["digits"], "," if self.decimal == "." else "."
@@ -71,14 +74,7 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     return len(numbers) > len(words) or sum(cell in numbers for cell in cells) > sum(cell in words for cell in cells)
 
 
-def decimal_marks(cells: Iterable[str]) -> tuple[dict[str, int], str | None]:
-    """How many cells are numbers with only one of the marks, and a cell such as 1,234 that is one with both."""
-    votes, doubtful = {".": 0, ",": 0}, None
-    for cell in cells:
-        if "." in cell or "," in cell:
-            marks = [notation.decimal for notation in (POINT, COMMA) if notation.number(cell) is not None]
-            if len(marks) == 1:
-                votes[marks[0]] += 1
-            elif marks and cell not in GAPS and "," not in (doubtful or ""):
-                doubtful = cell
-    return votes, doubtful
+def decimal_marks(cell: str) -> list[str]:
+    """Those with which a cell that has a point or a comma is a number. 1,234 is one with both."""
+    has_mark = ("." in cell or "," in cell) and cell not in GAPS
+    return [notation.decimal for notation in (POINT, COMMA) if has_mark and notation.number(cell) is not None]

@@ -1,4 +1,4 @@
-"""Opening CSV and its kin: all that is decided from the start of the file."""
+"""Opening CSV and its kin: all that is decided before the rows are read."""
 
 import re
 from collections.abc import Sequence
@@ -10,21 +10,22 @@ from elmmpi.settings.errors import InputError, joined
 from elmmpi.settings.text import decode
 from elmmpi.sheets import cells, dialect
 from elmmpi.sheets.cells import GAPS, Notation, holds_numbers
+from elmmpi.sheets.decimals import find_notation
 from elmmpi.sheets.dialect import Line
 from elmmpi.sheets.header import Top, column_names, find_top
 from elmmpi.sheets.options import Choices, TextOptions
 from elmmpi.sheets.parsing import Parser
 from elmmpi.sheets.recipe import Recipe, require_few_columns
 from elmmpi.sheets.roles import unread_columns
-from elmmpi.sheets.sheet import Kind, Sheet
-from elmmpi.sheets.streams import text_blocks
+from elmmpi.sheets.sheet import NUMBERS, Kind, Sheet
+from elmmpi.sheets.streams import table_blocks
 
 _SAMPLE_BYTES, _SAMPLE_CELLS, _LEAST_ROWS = 2**20, 20_000, 12
 
 
 def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: Recipe | None) -> Sheet:
     """The columns that the user names, and an `earlier` table, settle what the file leaves open."""
-    raw = _start(path, options.encoding)
+    raw = _start(path, options)
     text = decode(raw)
     separator = options.separator or dialect.find_separator(text, path)
     lines = _sample(text, separator, path)
@@ -46,31 +47,28 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     unique = _unique([names[at] for at in used], has_index) if names else None
     flags = {at for at, column in enumerate(columns) if any(map(cells.is_flag, column))}
     header = top.header.cells if top.header else None
-    parser = Parser(
-        path, options.encoding, separator, Notation(), top.rows[0].number, width, used, unique, header, flags
-    )
+    parser = Parser(path, options, separator, Notation(), top.rows[0].number, width, used, unique, header, flags)
     sheet = Sheet(path, unique, tuple(map(_kind, columns)), parser.batches, indexes=(0,) if has_index else ())
 
     unread = unread_columns(sheet, choices, earlier)
-    numbers = {
-        cell for at, column in enumerate(columns) if at not in unread and holds_numbers(column) for cell in column
-    }
+    numbers = {at: column for at, column in enumerate(columns) if at not in unread and sheet.kinds[at] in NUMBERS}
     usual = earlier.decimal if earlier and separator != "," else None
-    notation = Notation(options.decimal, True) if options.decimal else _notation(path, numbers, separator, usual)
+    notation = Notation(options.decimal, True) if options.decimal else find_notation(parser, numbers, usual)
     note = joined(
         ", ",
         dialect.SEPARATORS.get(separator, repr(separator)),
         f"header in line {top.header.number}" if top.header else "no header",
         notation.decimal == "," and "decimal commas",
         text.encode() != raw and "Windows-1252",
+        options.footer and f"a footer of {options.footer}",
     )
     batches, skipped = replace(parser, notation=notation).batches, tuple(line.number for line in top.skipped)
     return replace(sheet, batches=batches, notation=notation, note=note, skipped_lines=skipped)
 
 
-def _start(path: str, encoding: str | None) -> bytes:
+def _start(path: str, options: TextOptions) -> bytes:
     raw = b""
-    with closing(text_blocks(path, _SAMPLE_BYTES, encoding)) as blocks:
+    with closing(table_blocks(path, _SAMPLE_BYTES, options)) as blocks:
         for block in islice(blocks, 16):
             if (raw := raw + block).count(b"\n") >= _LEAST_ROWS:
                 break
@@ -120,23 +118,6 @@ def _used(columns: list[list[str]], names: list[str] | None, earlier: Recipe | N
         return list(range(len(columns)))
     filled = [at for at, column in enumerate(columns) if any(column)] or [0]
     return list(range(filled[0], filled[-1] + 1))
-
-
-def _notation(path: str, numbers: set[str], separator: str, usual: str | None) -> Notation:
-    votes, doubtful = cells.decimal_marks(numbers)
-    mark = max(votes, key=votes.__getitem__)
-    # Between commas, a quoted "1,2" may be a list, and must not turn 1.234 into a thousand.
-    is_contested = separator == mark and votes[mark] and "." in (doubtful or "")
-    if votes[mark] and not is_contested:
-        return Notation(mark, True)
-    if doubtful and ("," in doubtful or separator == ";" or is_contested):
-        if usual and usual in doubtful:
-            return Notation(usual, True)
-        raise InputError(
-            f"{path}: {doubtful} could have decimals or thousands, and no number near the start tells which. Name the "
-            "decimal mark, with --decimal . or --decimal ,"
-        )
-    return Notation()
 
 
 def _kind(column: Sequence[str]) -> Kind:

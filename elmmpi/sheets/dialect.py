@@ -1,7 +1,6 @@
 """How a text file separates its cells, and splitting it accordingly."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -21,28 +20,34 @@ csv.field_size_limit(2**26)
 class Line:
     number: int
     cells: list[str]
+    is_several: bool = False
+    """A quoted cell runs on over more lines."""
 
     @property
     def filled(self) -> int:
         return sum(map(bool, self.cells))
 
     def is_comment(self, width: int) -> bool:
-        """A whole row may begin with # too, as an id."""
-        return self.cells[0].startswith("#") and (len(self.cells) != width or self.filled == 1)
+        """Or Markdown's fence. A whole row may begin with # too, as an id."""
+        return self.cells[0].startswith(("#", "```")) and (len(self.cells) != width or self.filled == 1)
 
 
 def split(text: str, separator: str, path: str, first_line: int = 1, strict: bool = False) -> Iterator[Line]:
     """The lines that are not blank, with the padding taken off their cells."""
     text = squeezed(text.encode()).decode() if separator == " " else text
-    reader = csv.reader(io.StringIO(text, newline="\n"), delimiter=separator, skipinitialspace=True, strict=strict)
-    number = first_line
+    rows = text.split("\n")
+    ended = (f"{row}\n" for row in rows)
+    reader, done = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict), 0
     try:
         for cells in reader:
+            is_several = reader.line_num > done + 1
+            if strict and is_several and _are_rows(rows[done : reader.line_num], separator, len(cells)):
+                raise csv.Error(f"it would join this row and those up to line {first_line + reader.line_num - 1}")
             if any(cells := [_bare(cell) for cell in cells]):
-                yield Line(number, cells)
-            number = first_line + reader.line_num
+                yield Line(first_line + done, cells, is_several)
+            done = reader.line_num
     except csv.Error as error:
-        raise InputError(f"{path}, line {number}: a quote is not closed, or is stray ({error}).") from None
+        raise InputError(f"{path}, line {first_line + done}: a quote is not closed, or is stray ({error}).") from None
 
 
 def squeezed(block: bytes) -> bytes:
@@ -80,6 +85,13 @@ def find_separator(text: str, path: str) -> str:
 
     best = max(SEPARATORS, key=merit)
     return best if merit(best)[0] else ","
+
+
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Whether the first and the last line of a quoted cell are whole rows, as where a quote stands for ditto."""
+    first, last = ([cell.strip() for cell in line.split(separator)] for line in (lines[0], lines[-1]))
+    are_alike = (a == b == '"' or (is_number(a) and is_number(b)) for a, b in zip(first, last, strict=False))
+    return len(first) == len(last) >= width and any(are_alike)
 
 
 def _bare(cell: str) -> str:

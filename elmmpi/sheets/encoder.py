@@ -1,6 +1,5 @@
 """From a sheet's batches to rows of numbers."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -20,7 +19,6 @@ from elmmpi.sheets.roles import Places
 from elmmpi.sheets.sheet import Batch, Sheet, place
 
 _PIECE_VALUES = 2**21
-_TOTAL = re.compile(r"(?i)((grand )?total|sum|summe|gesamt)s?:?")
 
 
 class Outgrown(Exception):
@@ -36,7 +34,9 @@ class Piece:
 
 
 class Encoder:
-    def __init__(self, sheet: Sheet, recipe: Recipe, places: Places, policy: Policy) -> None:
+    def __init__(self, sheet: Sheet, recipe: Recipe, places: Places, policy: Policy, is_learning: bool) -> None:
+        """While it `is_learning`, the recipe is new, and may still grow."""
+        self._is_learning = is_learning
         self._sheet, self._recipe, self._places, self._policy = sheet, recipe, places, policy
         self._inputs = list(zip(places.inputs, recipe.of("input"), strict=True))
         if recipe.text_labels and len(places.targets) > 1:
@@ -53,15 +53,11 @@ class Encoder:
         numeric = [at for at in places.inputs if at not in self._texts] + ([] if lone else places.targets)
         # A reader gives a column one type, so one that is a number is carried as that number.
         textual = list(dict.fromkeys(at for at in (*self._texts, *lone, *places.carried.values()) if at not in numeric))
-        last = None
         for batch in self._sheet.batches(numeric, textual):
             for at in set(places.carried.values()).difference(textual):
                 numbers = pa.array(batch.numbers[:, numeric.index(at)], from_pandas=True)
                 batch.texts[at] = numbers.cast(pa.string()).fill_null("")
             yield from self._encoded(batch, numeric)
-            last = batch if len(batch.numbers) else last
-        if last and self._policy.unseen == "learn":
-            self._require_no_totals(last, [*self._texts, *lone, *places.carried.values()])
 
     def learned(self, most_batches: int | None = None) -> Recipe:
         """The recipe with the categories that the rows have, and with text labels if any is a code such as 01."""
@@ -82,16 +78,6 @@ class Encoder:
         recipe = replace(self._recipe, columns=columns, text_labels=has_labels)
         require_few_columns(len(recipe.input_names), self._sheet.path)
         return recipe
-
-    def _require_no_totals(self, last: Batch, columns: list[int]) -> None:
-        """A spreadsheet's line of sums would pass for a row with a category of its own."""
-        for at in columns:
-            cell = last.texts[at][-1].as_py()
-            if _TOTAL.fullmatch(cell) and pc.sum(pc.equal(last.texts[at], cell)).as_py() == 1:
-                raise InputError(
-                    f"{self._place(last, len(last.numbers) - 1, at)} is '{cell}', so the last line seems to hold sums. "
-                    "Remove it or, if it is a row, move it up."
-                )
 
     def _encoded(self, batch: Batch, numeric: list[int]) -> Iterator[Piece]:
         numbers, count = batch.numbers, len(self._inputs) - len(self._texts)
@@ -133,7 +119,7 @@ class Encoder:
         is_empty, fills = np.array([not word for word in words], bool)[which], self._recipe.fill is not None
         if not fills:
             skipped |= self._gaps(batch, is_empty[:, None], [at])
-        if self._policy.unseen == "learn" and ((codes < 0) & (fills | ~is_empty)).any():
+        if self._is_learning and ((codes < 0) & (fills | ~is_empty)).any():
             raise Outgrown
         unseen = (codes < 0) & ~is_empty
         if self._policy.unseen == "error" and unseen.any():
@@ -153,7 +139,7 @@ class Encoder:
             return texts
         if _are_whole(texts):
             return pc.ascii_ltrim(texts, "+").cast(pa.int64()).to_numpy()
-        if self._policy.unseen == "learn" and self._are_labels(texts):
+        if self._is_learning and self._are_labels(texts):
             raise Outgrown
         words, which = _words(texts)
         numbers = [self._sheet.notation.number(word) for word in words]

@@ -13,6 +13,8 @@ class TextOptions:
     decimal: str | None = None
     encoding: str | None = None
     header: bool | None = None
+    footer: int | None = None
+    """How many last lines to leave out. With 0, none is suspected of being a footer."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,7 @@ class Choices:
 class Policy:
     skip_missing: bool = False
     fill: float | None = None
-    unseen: Literal["error", "skip", "commonest", "learn"] = "error"
-    """A category is learnt only while there is no earlier recipe to keep to."""
+    unseen: Literal["error", "skip", "commonest"] = "error"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ pyarrow parses a block that is plain. Any other is gone through cell by cell, wh
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -22,16 +22,19 @@ from elmmpi.settings.text import decode
 from elmmpi.sheets import dialect
 from elmmpi.sheets.cells import GAPS, Notation, is_number
 from elmmpi.sheets.dialect import Line
+from elmmpi.sheets.footer import refusing_footers
+from elmmpi.sheets.options import TextOptions
 from elmmpi.sheets.sheet import BATCH_BYTES, Batch, place
-from elmmpi.sheets.streams import text_blocks
+from elmmpi.sheets.streams import table_blocks
 
 _MOST_THREADS = 6
+_MARKED_CELLS = 2000
 
 
 @dataclass(frozen=True)
 class Parser:
     path: str
-    encoding: str | None
+    options: TextOptions
     separator: str
     notation: Notation
     first_line: int
@@ -49,16 +52,30 @@ class Parser:
         return set(range(self.width)).difference(self.used)
 
     def batches(self, numeric: Sequence[int], textual: Sequence[int]) -> Iterator[Batch]:
+        batches, footer = self._parsed(numeric, textual), self.options.footer
+        return batches if footer == 0 else refusing_footers(batches, len(numeric), self.path, footer or 0)
+
+    def marked_cells(self, columns: Sequence[int]) -> Generator[dict[int, list[str]], None, None]:
+        """Block by block, some of each column's cells that have a point or a comma."""
+        most = _MARKED_CELLS // max(len(columns), 1) + 1
+        for batch in self._parsed([], columns, lambda block: b"." in block or b"," in block) if columns else ():
+            marked = {at: texts.filter(pc.match_substring_regex(texts, "[.,]")) for at, texts in batch.texts.items()}
+            yield {at: texts.unique()[:most].to_pylist() for at, texts in marked.items()}
+
+    def _parsed(
+        self, numeric: Sequence[int], textual: Sequence[int], is_wanted: Callable[[bytes], bool] = bool
+    ) -> Iterator[Batch]:
         threads = min(len(allowed_cores()), _MOST_THREADS)
         parse = partial(self._batch, numeric, textual, self._arrow_options(numeric, textual))
         coming: deque[Future[Batch]] = deque()
-        with closing(text_blocks(self.path, BATCH_BYTES, self.encoding)) as blocks, ThreadPoolExecutor(threads) as pool:
+        with closing(table_blocks(self.path, BATCH_BYTES, self.options)) as blocks, ThreadPoolExecutor(threads) as pool:
             line = 1
             for block in blocks:
                 start = 0
                 while line < self.first_line and start < len(block):
                     start, line = block.index(b"\n", start) + 1, line + 1
-                coming.append(pool.submit(parse, block := block[start:], line))
+                if is_wanted(block := block[start:]):
+                    coming.append(pool.submit(parse, block, line))
                 line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
                 if len(coming) > threads:
                     yield coming.popleft().result()
@@ -98,6 +115,7 @@ class Parser:
         self, block: bytes, options: pyarrow.csv.ConvertOptions, count: int, text_count: int
     ) -> tuple[np.ndarray, list[pa.Array]] | None:
         """The first `count` columns as numbers and the others as text, unless pyarrow might read them otherwise."""
+        block = block if block.isascii() else decode(block).encode()
         block = dialect.squeezed(block) if self.separator == " " else block
         has_quotes = b'"' in block
         if has_quotes and (block.count(b'"') % 2 or b'="' in block or f'{self.separator} "'.encode() in block):
@@ -131,14 +149,15 @@ class Parser:
         """Without comments, and without the header where files were joined end to end."""
         text, unused = decode(block), self._unused
         lines = list(dialect.split(text, self.separator, self.path, first))
-        if any("\n" in cell for line in lines for cell in line.cells) or text.count('"') % 2:
+        if any(line.is_several for line in lines) or text.count('"') % 2:
             lines = list(dialect.split(text, self.separator, self.path, first, strict=True))
         lines = [line for line in lines if line.cells != self.header and not line.is_comment(self.width)]
         for line in lines:
             if len(line.cells) < min(self.used[-1] + 1, self.width) or any(line.cells[self.width :]):
                 raise InputError(
                     f"{self.path}, line {line.number} does not have the {self.width} cells of the other rows, but "
-                    f"{len(line.cells)}. Mend or remove it; a cell that holds the separator needs quotes."
+                    f"{len(line.cells)}. Mend it, or leave out last lines with --footer. A cell that holds the "
+                    "separator needs quotes."
                 )
             if odd := [line.cells[at] for at in unused if at < len(line.cells) and line.cells[at]]:
                 raise InputError(
@@ -166,6 +185,6 @@ def not_a_number(where: str, cell: str, notation: Notation) -> InputError:
             f"{where} is '{cell}', but the decimal mark is '{notation.decimal}'. Mend it, or give --decimal."
         )
     return InputError(
-        f"{where} is '{cell[:60]}', in a column of numbers. Mend it. When the training data is converted, "
-        "--text takes such a column as categories or labels, and --drop leaves it out."
+        f"{where} is '{cell[:60]}', in a column of numbers. Mend it, or leave out last lines with --footer. When the "
+        "training data is converted, --text takes such a column as categories or labels, and --drop leaves it out."
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from elmmpi.settings.errors import InputError, listing, suggestion
 from elmmpi.sheets.options import Choices
 from elmmpi.sheets.recipe import Column, Recipe, Role, match_names
-from elmmpi.sheets.sheet import Sheet
+from elmmpi.sheets.sheet import NUMBERS, Sheet
 
 _LAYOUTS = (("input", "target", "dropped"), ("input", "dropped"), ("input", "target"), ("input",))
 
@@ -55,7 +55,7 @@ def first_recipe(sheet: Sheet, choices: Choices) -> Recipe:
                 f"{sheet.path}: the column {name} holds {'dates or times' if kind == 'date' else 'no plain values'}. "
                 "Leave it out with --drop, make it categories with --text, or turn it into numbers first."
             )
-        columns.append(Column(name, role, position in text or kind not in ("number", "whole")))
+        columns.append(Column(name, role, position in text or kind not in NUMBERS))
     text_labels = any(column.is_text for column in columns if column.role == "target")
     decimal = sheet.notation.decimal if sheet.notation.is_certain else None
     recipe = Recipe(tuple(columns), sheet.names is not None, text_labels, decimal)

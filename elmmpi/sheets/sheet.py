@@ -10,6 +10,7 @@ import pyarrow as pa
 from elmmpi.sheets.cells import Notation
 
 Kind = Literal["number", "whole", "text", "date", "other"]
+NUMBERS = ("number", "whole")
 BATCH_BYTES = 4 * 2**20
 
 
@@ -46,8 +47,13 @@ class Sheet:
 
 
 def place(path: str, line: str, names: Sequence[str] | None, column: int) -> str:
-    """A cell, as in 'a.csv, line 3, column 2 (age)'. Columns count from 0, as the options do."""
-    return f"{path}, {line}, column {column}" + (f" ({names[column]})" if names else " (counted from 0)")
+    """A cell, as in 'a.csv, line 3, column 2 (age)'."""
+    return f"{path}, {line}, {column_label(names, column)}"
+
+
+def column_label(names: Sequence[str] | None, column: int) -> str:
+    """Columns count from 0, as the options do."""
+    return f"column {column} ({names[column] if names else 'counted from 0'})"
 
 
 def rows_from(first: int) -> Callable[[int], str]:

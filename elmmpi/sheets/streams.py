@@ -7,10 +7,11 @@ import io
 import lzma
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import IO, Any
 
 from elmmpi.settings.errors import InputError
+from elmmpi.sheets.options import TextOptions
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _BOMS = {
@@ -68,6 +69,29 @@ def text_blocks(path: str, size: int, encoding: str | None = None) -> Generator[
             raise InputError(f"{path} is not in the encoding {encoding}: {error}.") from None
         if rest := rest.rstrip(b"\x1a"):  # DOS's end of file
             yield rest + b"\n"
+
+
+def table_blocks(path: str, size: int, options: TextOptions) -> Generator[bytes, None, None]:
+    """`text_blocks` without the footer, among whose lines those that are blank do not count."""
+    held, count = b"", options.footer or 0
+    with closing(text_blocks(path, size, options.encoding)) as blocks:
+        if not count:
+            yield from blocks
+        for block in blocks:
+            if held and _start_of_last_lines(block, count):
+                yield held
+                held = b""
+            held += block
+    if held := held[: _start_of_last_lines(held, count)]:
+        yield held
+
+
+def _start_of_last_lines(block: bytes, count: int) -> int:
+    end = len(block)
+    while count and end:
+        start = block.rfind(b"\n", 0, end - 1) + 1
+        count, end = count - bool(block[start:end].strip(b' \t\r\n,;|"')), start
+    return end
 
 
 def _last_line_end(before: bytes, more: bytes) -> int:

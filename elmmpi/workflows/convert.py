@@ -59,10 +59,10 @@ class Converter:
     """Without a recipe it makes one from the first file, and learns the categories from all."""
 
     def __init__(self, conversion: Conversion, recipe: Recipe | None, wants_targets: bool = True) -> None:
-        choices, fill, is_first = conversion.choices, conversion.policy.fill, recipe is None
-        self._policy = replace(conversion.policy, unseen="learn") if is_first else conversion.policy
+        choices, fill = conversion.choices, conversion.policy.fill
+        self._policy, self._is_learning = conversion.policy, recipe is None
         sheets, recipe = open_sheets(conversion, recipe)
-        if is_first and recipe.named:
+        if self._is_learning and recipe.named:
             choices = Choices()  # the recipe has them by name, and a position may mean another column in a later file
         self._sheets = [(sheet, locate(recipe, sheet, choices)) for sheet in sheets]
         if not wants_targets:
@@ -82,7 +82,7 @@ class Converter:
 
     def write(self, path: Path, split: Split | None = None, keep_skipped: bool = False) -> dict[str, int]:
         """The rows in each part. Most files show all their categories early, and are then read only once."""
-        if self._policy.unseen == "learn":
+        if self._is_learning:
             self._recipe = self._encoder(*self._sheets[0]).learned(most_batches=1)
         try:
             return self._attempt(path, split, keep_skipped)
@@ -133,7 +133,7 @@ class Converter:
             if not output.rows[""] or (split and not output.rows["test/"]):
                 part = "test rows" if output.rows[""] else "rows"
                 raise InputError(f"{self._sheets[0][0].path}: no {part} are left, of {self._rows:,}.")
-            if self._policy.unseen == "learn":
+            if self._is_learning:
                 columns = tuple(self._with_commonest(column, encoders) for column in self._recipe.columns)
                 self._recipe = replace(self._recipe, columns=columns)
             output.finish(self._recipe)
@@ -147,7 +147,7 @@ class Converter:
         return replace(column, commonest=int(np.sum([one.counts[column.name] for one in encoders], axis=0).argmax()))
 
     def _encoder(self, sheet: Sheet, places: Places) -> Encoder:
-        return Encoder(sheet, self._recipe, places, self._policy)
+        return Encoder(sheet, self._recipe, places, self._policy, self._is_learning)
 
     def _require_alike(self) -> None:
         first, own = self._sheets[0]
@@ -158,7 +158,7 @@ class Converter:
                 raise InputError(f"{sheet.path} does not have the same target and dropped columns as {first.path}.")
             if sheet.row_shape != first.row_shape and max(len(sheet.row_shape), len(first.row_shape)) > 1:
                 raise InputError(f"The rows of {sheet.path} and {first.path} have different shapes.")
-            if self._policy.unseen == "learn" and len(sheet.kinds) > len(first.kinds):
+            if self._is_learning and len(sheet.kinds) > len(first.kinds):
                 raise InputError(
                     f"{sheet.path} has {len(sheet.kinds)} columns, but {first.path} has {len(first.kinds)}."
                 )

@@ -55,6 +55,8 @@ FORMS = {
     "pandas' index": "," + HEADER + "".join(f"{row},{line}\n" for row, line in enumerate(BODY.splitlines())),
     "R's row names": HEADER + "".join(f'"r{row}",{line}\n' for row, line in enumerate(BODY.splitlines())),
     "joined files": HEADER + BODY.replace("b\n", "b\n" + HEADER, 2),
+    "Markdown's fences": f"```csv\n{TEXT}```\n",
+    "full-width digits": TEXT.translate(str.maketrans("0123456789", "０１２３４５６７８９")),
     "gzip": gzip.compress(TEXT.encode()),
     "bzip2": bz2.compress(GERMAN.encode("cp1252")),
 }
@@ -96,6 +98,7 @@ def test_a_dressed_number_has_its_value_or_is_none(notation, cell, value):
     [
         ("a;y\n1,234;1\n2,500;2\n", ["decimals or thousands"], ["--decimal", ","], [1.234, 2.5]),
         ("a;y\n1.234;1\n2.500;2\n", ["decimals or thousands"], ["--decimal", ","], [1234, 2500]),
+        ("a\ty\n950\t1\n1.200\t2\n", ["column 0 (a): 1.200 could"], ["--decimal", ","], [950, 1200]),
         ("0,1,2\n5,3,1\n7,1,0\n", ["line 1", "header or a row"], ["--header"], [5, 3, 7, 1]),
         ("0,1,2\n5,3,1\n7,1,0\n", ["line 1", "header or a row"], ["--no-header"], [0, 1, 5, 3, 7, 1]),
         ("a,y\n2,1\n4,2\n\nmore,1\n", ["line 5, column 0 (a) is 'more'"], ["--text", "a"], np.eye(3).ravel()),
@@ -125,7 +128,9 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
         (HEADER + ",tea,,a\n" + BODY, "line 2, column 0 (size) is empty"),
         (TEXT + "Total,,5,\n", "line 26, column 0 (size) is 'Total'"),
         (TEXT + '1,tea,2,"a\n3,tea,4,b\n', "line 26: a quote is not closed"),
-        (TEXT + "318,Total,24120,a\n", "seems to hold sums"),
+        (TEXT + '1,",2,a\n3,",4,b\n', "line 26: a quote is not closed, or is stray (it would join"),
+        (TEXT + '1,tea,2,"\n3,tea,4,"\n', "up to line 27"),
+        (TEXT + '1,"big,2,a\n3,7",4,b\n', "up to line 27"),
         (HEADER + "big,milk,many,c\n" + BODY, "line 2, column 0 (size) is 'big'"),
         (HEADER + "#1,tea,,a\n" + BODY, "line 2, column 0 (size) is '#1'"),
         ("?,tea,,a\n" + BODY, "line 1, column 0"),
@@ -145,6 +150,71 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
 )
 def test_a_damaged_file_is_refused_with_its_place(desk, small_blocks, text, phrase):
     desk.write(text).convert("--y", -1).refused(phrase)
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        ("7", "1.500", None),
+        ("1,500", "7", None),
+        ("7", "2,5", [7, 2.5]),
+        ("7", "2.5", [7, 2.5]),
+        ("1.500", "2,5", [1500, 2.5]),
+        ("1,500", "0,125", [1.5, 0.125]),
+        ("1,500", "1,000,000", [1500, 1e6]),
+    ],
+)
+def test_the_decimal_mark_is_found_however_late_it_shows(desk, small_blocks, separator, first, last, expected):
+    cells = [first, *map(str, range(80)), last]
+    desk.write("".join(f"{cell}{separator}St. {'ab'[row % 2]}\n" for row, cell in enumerate(["x", *cells])))
+    if expected is None:
+        desk.convert("--y", -1).refused("column 0 (x)", "decimals or thousands")
+    else:
+        desk.convert("--y", -1).ok()
+        assert desk.read("X")[[0, -1], 0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        [("Total", "count")],
+        [("", "sum")],
+        [("all", "mean")],
+        [("Average", "whole mean")],
+        [("Min", "min"), ("Max", "max"), ("Spread", "std")],
+    ],
+    ids=str,
+)
+def test_a_footer_that_looks_like_rows_is_told_by_its_numbers(desk, small_blocks, footer):
+    table = pd.DataFrame(np.random.default_rng(0).normal(50, 9, (40, 3)).round(2), columns=list("abc"))
+    figures = table.agg(["count", "sum", "mean", "min", "max", "std"]).round(2)
+    figures.loc["whole mean"] = table.mean().round()
+    below = figures.loc[[figure for _, figure in footer]].set_axis([label for label, _ in footer])
+    desk.write(pd.concat([table, below]).to_csv(index_label="id") + "\n,,,\n")
+    desk.convert("--drop", "id", "--y", "c").refused("line 42 seems to hold sums", f"--footer {len(footer)} or")
+    desk.convert("--drop", "id", "--y", "c", "--footer", len(footer)).ok()
+    assert np.array_equal(desk.read("X"), table[["a", "b"]])
+    desk.convert("--drop", "id", "--y", "c", "--footer", 0).ok()
+    assert len(desk.read("X")) == 40 + len(footer)
+
+
+def test_ordinary_last_rows_are_not_taken_for_a_footer(desk):
+    rng = np.random.default_rng(0)
+    design = np.vstack([np.indices((2, 2, 2)).reshape(3, -1).T * 2 - 1, np.zeros((3, 3))])
+    tables = [design, np.arange(30).reshape(10, 3), np.ones((9, 3))]
+    for shape in [(6, 2), (30, 3), (200, 40)]:
+        tables += [rng.poisson(0.2, shape), rng.lognormal(0, 3, shape).round(), rng.normal(size=shape).round(1)]
+    for table in tables:
+        words = ["Good"] * (len(table) - 1) + ["Good" if np.ptp(table) <= 2 or len(table) == 10 else "Average"]
+        desk.write(pd.DataFrame(table).add_prefix("x").assign(y=words).to_csv(index=False)).convert("--y", "y").ok()
+        assert np.array_equal(desk.read("X"), table)
+
+
+def test_a_footer_of_words_is_left_out_on_request(desk, small_blocks):
+    desk.write(TEXT + "\nSource: the till\n" + "and so on, " * 20).convert("--y", -1).refused("line 27", "--footer")
+    desk.convert("--y", -1, "--footer", 2).ok()
+    np.testing.assert_array_equal(desk.read("X"), EXPECTED)
 
 
 @pytest.mark.parametrize(

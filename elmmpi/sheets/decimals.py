@@ -1,0 +1,48 @@
+"""Whether a text table writes its decimals with a point or with a comma."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import closing
+from itertools import chain
+
+from elmmpi.settings.errors import InputError
+from elmmpi.sheets.cells import Notation, decimal_marks
+from elmmpi.sheets.parsing import Parser
+from elmmpi.sheets.sheet import column_label
+
+
+def find_notation(parser: Parser, start: Mapping[int, Collection[str]], usual: str | None) -> Notation:
+    """From the `start` of each column of numbers or, where that leaves doubt, from as much of the file as it takes.
+
+    `usual` is the mark of an earlier table.
+    """
+    separator = parser.separator
+    # 1.250 may be a thousand where the separator hints at decimal commas, or where its column also has 950.
+    wary = {at for at in start if separator == ";" or (separator != "," and any(map(str.isdigit, start[at])))}
+    doubtful: dict[int, str] = {}
+    trusted: dict[int, str] = {}
+    with closing(parser.marked_cells(list(start))) as later:
+        for columns in chain([start], later):
+            votes = Counter[str]()
+            for at, cell in ((at, cell) for at, cells in columns.items() for cell in dict.fromkeys(cells)):
+                if len(marks := decimal_marks(cell)) == 1:
+                    votes.update(marks)
+                elif marks:
+                    (doubtful if "," in cell or at in wary else trusted).setdefault(at, cell)
+            mark = "," if votes[","] > votes["."] else "."
+            if mark == separator and trusted:  # a quoted "1,2" may be a list, and must not make 1.234 a thousand
+                doubtful = trusted
+                break
+            if votes:
+                return Notation(mark, True)
+            if not doubtful and (trusted or separator == ","):
+                break
+    if not doubtful:
+        return Notation()
+    if usual and all(usual in cell for cell in doubtful.values()):
+        return Notation(usual, True)
+    at, cell = next(iter(doubtful.items()))
+    raise InputError(
+        f"{parser.path}, {column_label(parser.names, at)}: {cell} could have decimals or thousands, and no other "
+        "number tells which. Name the decimal mark, with --decimal . or --decimal ,"
+    )
