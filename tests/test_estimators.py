@@ -66,14 +66,23 @@ def test_the_first_rows_may_come_one_by_one():
     np.testing.assert_allclose(estimator.predict(x), ELMRegressor(**QUICK).fit(x, y).predict(x), rtol=1e-10)
 
 
-def test_a_class_that_comes_later_may_have_a_weight():
+@pytest.mark.parametrize(("weights", "declared"), [({1: 1.0, 2: 3.0, 4: 0.5}, None), ({4: 0.5}, [1, 2, 4])])
+def test_a_class_that_comes_later_may_have_a_weight(weights, declared):
     x, y = classes(500)
-    weights, early = {1: 1.0, 2: 3.0, 4: 0.5}, y != 4
+    early = y != 4
     elm = ELMClassifier(20, ridge=1.0, class_weight=weights)
-    elm.partial_fit(x[early], y[early]).partial_fit(x[~early], y[~early])
+    elm.partial_fit(x[early], y[early], declared).partial_fit(x[~early], y[~early])
     hidden, one_hot = elm.model_.transform(x), y[:, None] == [1, 2, 4]
-    expected = Ridge(1.0).fit(hidden, one_hot, [weights[label] for label in y]).predict(hidden)
+    expected = Ridge(1.0).fit(hidden, one_hot, [weights.get(label, 1) for label in y]).predict(hidden)
     np.testing.assert_allclose(elm.decision_function(x), expected, atol=1e-9)
+
+
+def test_targets_must_keep_their_order_between_batches():
+    x, y = targets(40)
+    named = pd.DataFrame(y).add_prefix("y")
+    with pytest.raises(ValueError, match="the first batch had y0, y1"):
+        ELMRegressor(5).partial_fit(x, named).partial_fit(x, named.iloc[:, ::-1])
+    assert ELMRegressor(5).partial_fit(x, named["y0"]).partial_fit(x, named[["y0"]]).predict(x).shape == (40,)
 
 
 def test_a_saved_model_finds_its_target_in_a_table_by_name(work):

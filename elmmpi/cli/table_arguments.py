@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+from dataclasses import fields
 
 from elmmpi.cli.numbers import finite, whole
 from elmmpi.sheets.options import Choices, Conversion, Policy, TextOptions
@@ -21,7 +22,8 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     )
     text = parser.add_argument_group("text files, where the file itself leaves doubt")
     text.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether a line names the columns")
-    text.add_argument("--footer", type=whole, metavar="LINES", help="leave out so many last lines, such as totals")
+    text.add_argument("--skip-lines", type=whole, default=0, metavar="N", help="leave out so many first lines")
+    text.add_argument("--footer", type=whole, metavar="N", help="leave out so many last lines, such as totals")
     text.add_argument("--separator", type=_separator, metavar="CHARACTER", help="also 'tab', or 'space' for any blanks")
     text.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     text.add_argument("--encoding", type=_encoding, metavar="NAME", help="if neither Unicode nor Windows-1252")
@@ -34,7 +36,7 @@ def conversion_from(arguments: argparse.Namespace) -> Conversion:
     return Conversion(
         arguments.data,
         y_files,
-        TextOptions(arguments.separator, arguments.decimal, arguments.encoding, arguments.header, arguments.footer),
+        TextOptions(**{field.name: getattr(arguments, field.name) for field in fields(TextOptions)}),
         Choices(y, drop, text, keep),
         Policy(arguments.missing == "skip", arguments.fill, arguments.unseen),
     )

@@ -53,4 +53,7 @@ def class_weights(
 
 
 def _spellings(label: Label) -> list[str]:
-    return [label] if isinstance(label, str) else [str(label), str(label).lower(), str(int(label)), f"{int(label)}.0"]
+    if isinstance(label, str):
+        return [label]
+    flags = [str(bool(label)), str(bool(label)).lower()] if label in (0, 1) else []
+    return [str(label), str(int(label)), f"{int(label)}.0", *flags]

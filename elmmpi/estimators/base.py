@@ -107,7 +107,7 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
     def _add(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
         """The first rows fix the scaling, so they are kept and fitted afresh until they are enough to be typical."""
         early = self.__dict__.get("_early")
-        is_first = not (early or self.__sklearn_is_fitted__())
+        is_first = not self._has_rows()
         arrays = self._arrays(X, y, sample_weight, reset=is_first)
         if is_first or early:
             self._draw_seed(keep=not is_first)
@@ -122,6 +122,9 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         if changed := [name for name, value in (now | {"neurons": self.neurons}).items() if value != before[name]]:
             raise InputError(f"{listing(changed)} cannot change between batches. Use fit, with all the rows.")
         self._keep(in_memory.with_rows(self._run, self._settings(), arrays), (now, None))
+
+    def _has_rows(self) -> bool:
+        return bool(self.__dict__.get("_early")) or self.__sklearn_is_fitted__()
 
     def _keep(self, run: HeldRun, origin: tuple[dict[str, Any], str | None]) -> None:
         self._run, self._origin, self._early = run, origin, None
@@ -138,7 +141,7 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _settings(self) -> dict[str, Any]:
         network = {name: getattr(self, name) for name in ("neurons", "activation", "init", "gain", "image_shape")}
-        solver = {name: getattr(self, name, None) for name in ("ridge", "calibrate", "precision", "class_weight")}
+        solver = {name: getattr(self, name) for name in ("ridge", "calibrate", "precision")}
         return {
             "task": self._task,
             "data": {"scale": self.scale},
@@ -149,12 +152,16 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
     def _arrays(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, reset: bool) -> Arrays:
         y_names = tuple(getattr(y, "columns", [getattr(y, "name", None)]))
         y_names = y_names if all(isinstance(name, str) for name in y_names) else ()
+        if reset:
+            self._y_names = y_names
+        elif len(y_names) > 1 and self._y_names not in ((), y_names):
+            raise InputError(f"y has the columns {listing(y_names)}, but the first batch had {listing(self._y_names)}.")
         x, y = validate_data(self, X, y, reset=reset, accept_sparse="csr", multi_output=True)
         weight = np.ones(x.shape[0]) if sample_weight is None else np.asarray(sample_weight, float)
         weight = check_array(np.broadcast_to(weight, x.shape[0]) if not weight.ndim else weight, ensure_2d=False)
         if weight.shape != x.shape[:1] or (weight < 0).any() or not weight.any():
             raise InputError("sample_weight must hold one weight for each row, none negative and not all zero.")
-        return Arrays(x, self._targets(y, reset), weight, tuple(getattr(self, "feature_names_in_", ())), y_names)
+        return Arrays(x, self._targets(y, reset), weight, tuple(getattr(self, "feature_names_in_", ())), self._y_names)
 
     @abstractmethod
     def _targets(self, y: Any, reset: bool) -> np.ndarray:

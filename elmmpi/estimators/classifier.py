@@ -56,6 +56,11 @@ class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
         )
         self.class_weight = class_weight
 
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        with self._all_or_nothing():
+            self._declared: list[Any] = []
+            return super().fit(X, y, sample_weight)
+
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
@@ -64,6 +69,8 @@ class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
         Batches wait until they hold two classes between them.
         """
         with self._all_or_nothing():
+            if not self._has_rows():
+                self._declared = [] if classes is None else np.asarray(classes).tolist()
             self._add(X, y, sample_weight)
             if classes is not None and self._task == "classification":
                 self.classes_: np.ndarray = np.union1d(self.classes_, classes)
@@ -92,6 +99,14 @@ class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+    def _settings(self) -> dict[str, Any]:
+        """A class may have a weight before it has rows, if all classes are named."""
+        settings, weights = super()._settings(), self.class_weight
+        if isinstance(weights, Mapping) and set(weights) <= set(self._declared):
+            weights = dict.fromkeys(self._declared, 1.0) | dict(weights)
+        settings["solver"]["class_weight"] = weights
+        return settings
 
     def _targets(self, y: Any, reset: bool) -> np.ndarray:
         check_classification_targets(y)

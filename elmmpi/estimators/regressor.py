@@ -1,5 +1,6 @@
 """The estimator for quantities."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +46,9 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
         y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
         if reset:
             self._task, self._target_shape = "regression", y.shape[1:]
-        return y
+        if y[0].size != math.prod(self._target_shape):
+            raise InputError(f"y has {y[0].size} columns, but the first batch had {math.prod(self._target_shape)}.")
+        return self._shaped(y)
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(len(values), *self._target_shape)

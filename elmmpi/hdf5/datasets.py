@@ -41,7 +41,9 @@ def with_names(file: h5py.File, frame: Frame) -> Frame:
         steps = [path.strip("/").split("/") for path in paths]
         start, end = (_shared([one[::way] for one in steps]) for way in (1, -1))
         return replace(frame, names=tuple("/".join(one[start : len(one) - end]) for one in steps))
-    found = [_names(file, columns) for columns in frame.parts]
+    found = [
+        next(filter(None, (_names(*place, columns) for place in _places(file, columns))), []) for columns in frame.parts
+    ]
     names = (
         own or [f"{posixpath.basename(columns.stored.name)}[{index}]" for index in range(columns.width)]
         for own, columns in zip(found, frame.parts, strict=True)
@@ -51,8 +53,17 @@ def with_names(file: h5py.File, frame: Frame) -> Frame:
 
 def recipe_of(file: h5py.File, frame: Frame) -> str | None:
     """How `convert` made these columns, if it did."""
-    found = file.get(RECIPE.format(frame.parts[0].stored.name)) if len(frame.parts) == 1 else None
-    return str(decoding.read_list(found)[0]) if isinstance(found, h5py.Dataset) and found.size == 1 else None
+    places = _places(file, frame.parts[0]) if len(frame.parts) == 1 else []
+    found = (holder.get(RECIPE.format(path)) for holder, path in places)
+    return next(
+        (str(decoding.read_list(one)[0]) for one in found if isinstance(one, h5py.Dataset) and one.size == 1), None
+    )
+
+
+def _places(file: h5py.File, columns: Columns) -> list[tuple[h5py.File, str]]:
+    """Where the user found them, and where they are if that is a link."""
+    item = file[columns.stored.name]
+    return [(file, columns.stored.name), (item.file, item.name)]
 
 
 def _shared(lists: list[list[str]]) -> int:
@@ -80,7 +91,7 @@ def _columns(file: h5py.File, name: str) -> Columns:
     if (categories := _categories(dataset)) is not None:
         meaning = meaning.with_categories(decoding.read_list(categories))
     stored, width = Stored.of(file.filename, name, dataset), math.prod(dataset.dtype.shape)
-    if dataset.dtype == "S1" and dataset.ndim == 2 and decoding.is_netcdf(dataset):
+    if decoding.is_spelt(dataset):
         return Columns(SpeltText.of_letters(stored), meaning)
     can_turn = dataset.ndim > 1 and "encoding-type" not in dataset.attrs  # AnnData's rows always come first
     return Columns(stored, meaning, field_width=width, mask=_mask(file, dataset), can_turn=can_turn and width == 1)
@@ -107,12 +118,12 @@ def _mask(file: h5py.File, dataset: h5py.Dataset) -> Stored | None:
         raise InputError(f"{file.filename}: {group.name} is one of vaex's Arrow columns. Export it as Parquet.")
     if "mask" not in group or not (is_vaex or attribute(group, "encoding-type").startswith("nullable")):
         return None
-    return Stored.of(file.filename, group["mask"].name, group["mask"])
+    return Stored.of(group.file.filename, group["mask"].name, group["mask"])
 
 
-def _names(file: h5py.File, columns: Columns) -> list[str]:
+def _names(file: h5py.File, path: str, columns: Columns) -> list[str]:
     """From beside the dataset, from AnnData's table of variables, or from a NetCDF coordinate that is text."""
-    path, steps = columns.stored.name, columns.stored.name.strip("/").split("/")
+    steps = path.strip("/").split("/")
     places = [file.get(decoding.NAMES.format(path))]
     variables = "raw/var" if steps == ["raw", "X"] else "var" if steps[0] in ("X", "layers") else None
     if variables and attribute(file, "encoding-type") == "anndata":
@@ -121,5 +132,5 @@ def _names(file: h5py.File, columns: Columns) -> list[str]:
     if "DIMENSION_LIST" in file[path].attrs and len(columns.stored.shape) == 2:
         scales = file[path].dims[0 if columns.stored.transposed else 1].values()
         places += [scale for scale in scales if h5py.check_string_dtype(scale.dtype)]
-    fitting = (one for one in places if isinstance(one, h5py.Dataset) and one.size == columns.width)
+    fitting = (one for one in places if isinstance(one, h5py.Dataset) and decoding.value_count(one) == columns.width)
     return next((list(map(str, decoding.read_list(one))) for one in fitting), [])

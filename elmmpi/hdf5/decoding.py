@@ -1,5 +1,7 @@
 """From stored values to what they stand for, by the conventions of the tool that wrote them."""
 
+import codecs
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -69,15 +71,24 @@ def of_type(dtype: np.dtype) -> Decoding:
 def of_dataset(dataset: h5py.Dataset) -> Decoding:
     """MATLAB's classes, and the attributes by which NetCDF packs values and marks gaps."""
     attrs, plain = dataset.attrs, of_type(dataset.dtype.base)
-    if dataset.dtype.shape:
-        return plain
     if not (kind := attribute(dataset, "MATLAB_class") or "double").startswith(_MATLAB_NUMBERS):
         return Decoding(problem=f"is a MATLAB {kind}. Save it as a numeric array, as by double() or findgroups()")
     if attribute(dataset, "NAME").startswith("This is a netCDF dimension"):
         return Decoding(problem="is a NetCDF dimension, and holds no data")
     if plain.is_text or plain.problem:
-        marks = {b"", *(str(mark).encode() for mark in np.ravel(attrs.get("_FillValue", ())))}
-        return replace(plain, gaps=tuple(marks)) if is_netcdf(dataset) else plain
+        marks = {
+            b"",
+            *(
+                mark if isinstance(mark, bytes) else str(mark).encode()
+                for mark in np.ravel(attrs.get("_FillValue", ()))
+            ),
+        }
+        marks |= {mark * dataset.shape[1] for mark in marks} if is_spelt(dataset) else set()
+        return (
+            replace(plain, gaps=tuple(marks), charset=charset_in(dataset, "_Encoding"))
+            if _is_netcdf(dataset)
+            else plain
+        )
     scale, offset = _numbers(dataset, "scale_factor") or [1], _numbers(dataset, "add_offset") or [0]
     if len(scale) + len(offset) > 2:
         return Decoding(problem="has several values for scale_factor or add_offset. Unpack it")
@@ -86,7 +97,28 @@ def of_dataset(dataset: h5py.Dataset) -> Decoding:
     return Decoding(gaps=_gaps(dataset), valid=_valid(dataset, unsigned), unsigned=unsigned, packing=packing)
 
 
-def is_netcdf(dataset: h5py.Dataset) -> bool:
+def is_spelt(dataset: h5py.Dataset) -> bool:
+    """Whether it is NetCDF's older kind of text, with an axis for the letters."""
+    return dataset.dtype == "S1" and dataset.ndim == 2 and _is_netcdf(dataset)
+
+
+def value_count(dataset: h5py.Dataset) -> int:
+    return len(dataset) if is_spelt(dataset) else (dataset.size or 0) * math.prod(dataset.dtype.shape)
+
+
+def joined_letters(letters: np.ndarray) -> np.ndarray:
+    """(k,) texts, without the spaces that Fortran pads with."""
+    return np.char.rstrip(np.ascontiguousarray(letters).view(f"S{letters.shape[1]}")[:, 0])
+
+
+def charset_in(item: h5py.HLObject, key: str) -> str:
+    try:
+        return codecs.lookup(attribute(item, key)).name
+    except LookupError:
+        return "utf-8"
+
+
+def _is_netcdf(dataset: h5py.Dataset) -> bool:
     return any(mark in dataset.attrs for mark in _NETCDF_MARKS)
 
 
@@ -99,11 +131,11 @@ def _numbers(dataset: h5py.Dataset, name: str) -> list[Any]:
 
 
 def _gaps(dataset: h5py.Dataset) -> tuple[Any, ...]:
-    dtype, gaps = dataset.dtype, _numbers(dataset, "_FillValue") + _numbers(dataset, "missing_value")
-    if is_netcdf(dataset) and "_FillValue" not in dataset.attrs and dtype.itemsize > 1:
+    dtype, gaps = dataset.dtype.base, _numbers(dataset, "_FillValue") + _numbers(dataset, "missing_value")
+    if _is_netcdf(dataset) and "_FillValue" not in dataset.attrs and dtype.itemsize > 1:
         gaps.append(_NETCDF_GAPS.get(dtype.str[1:], _NETCDF_GAPS_IN_FLOATS))
     # HDF5's own fill value marks gaps only where it is a sentinel: 0, −1 or 255 may well be data.
-    if dtype.kind != "b" and abs(float(dataset.fillvalue)) >= _LEAST_SENTINEL:
+    if dtype.kind != "b" and not dataset.dtype.shape and abs(float(dataset.fillvalue)) >= _LEAST_SENTINEL:
         gaps.append(dataset.fillvalue.item())
     return tuple(np.array(gaps, dtype).tolist() if dtype.kind == "f" else gaps)
 
@@ -133,7 +165,7 @@ def as_text(values: np.ndarray, origin: str, charset: str = "utf-8") -> np.ndarr
 def read_list(dataset: h5py.Dataset, field: str | None = None, charset: str = "utf-8") -> list[Any]:
     """A short dataset of names or categories, or one field of it, as text or numbers."""
     load_filters(dataset)
-    values = np.ravel(dataset[field or ...])
+    values = joined_letters(dataset[...]) if is_spelt(dataset) else np.ravel(dataset[field or ...])
     origin = f"{dataset.file.filename}: {dataset.name}"
     if problem := of_type(values.dtype).problem:
         raise InputError(f"{origin} {problem}, or text.")

@@ -41,8 +41,14 @@ def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
     """Its own, and those of other files that it links to."""
     paths: list[str] = []
     file.visit(paths.append)
-    file.visititems_links(lambda path, link: paths.append(path) if isinstance(link, h5py.ExternalLink) else None)
-    return {path: item for path in paths if isinstance(item := file.get(path), h5py.Dataset)}
+    return {path: item for path in (*paths, *links(file)) if isinstance(item := file.get(path), h5py.Dataset)}
+
+
+def links(file: h5py.File) -> dict[str, h5py.ExternalLink]:
+    """Those to other files."""
+    found: dict[str, Any] = {}
+    file.visititems_links(found.__setitem__)
+    return {path: link for path, link in found.items() if isinstance(link, h5py.ExternalLink)}
 
 
 def attribute(item: h5py.HLObject, name: str) -> str:

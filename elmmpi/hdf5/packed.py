@@ -6,6 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from elmmpi.hdf5.decoding import joined_letters
 from elmmpi.hdf5.opening import find_dataset
 from elmmpi.hdf5.pickles import Inert, pickled_object
 from elmmpi.hdf5.stored import Read, Stored
@@ -61,8 +62,7 @@ class SpeltText(Stored):
     def _source(self, file: h5py.File) -> Read:
         assert self.letters
         read = self.letters._source(file)
-        # Fortran pads with spaces.
-        return lambda start, stop: np.char.rstrip(np.ascontiguousarray(read(start, stop)).view(f"S{self.itemsize}"))
+        return lambda start, stop: joined_letters(read(start, stop))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A dataset's rows as they are stored, read so that no chunk is decompressed twice."""
 
 import math
-import os
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,8 +11,9 @@ import h5py
 import numpy as np
 
 from elmmpi.hdf5.opening import find_dataset, load_filters
+from elmmpi.hdf5.raw import raw_files, shortfall
 from elmmpi.hdf5.virtual import Corners, inspect_sources, reopening_rows
-from elmmpi.settings.errors import InputError, listing
+from elmmpi.settings.errors import InputError
 
 Read = Callable[[int, int], np.ndarray]
 """From a span of rows to their values."""
@@ -42,7 +42,7 @@ class Stored:
     def of(cls, path: str, name: str, dataset: h5py.Dataset) -> Self:
         """`path` and `name` are as the user gave them, and may be links to elsewhere."""
         load_filters(dataset)
-        files, chunks, places = [path, dataset.file.filename, *_raw_files(dataset)], dataset.chunks, []
+        files, chunks, places = [path, dataset.file.filename, *raw_files(dataset)], dataset.chunks, []
         hole = None if dataset.is_virtual else _hole(dataset)
         if dataset.is_virtual:
             for place, source in inspect_sources(dataset, lambda inner: cls.of(inner.file.filename, name, inner)):
@@ -83,15 +83,15 @@ class Stored:
 
         def from_band(start: int, stop: int) -> np.ndarray:
             nonlocal first, kept
-            parts = []
+            parts, asked = [], stop - start
             while start < stop:
                 if not first <= start < first + len(kept):
                     first, kept = start, np.empty(0)  # frees the spent band before the next is read
                     kept = read(start, min(-(-stop // band) * band, max(stop, start + most_rows), self.rows))
-                part = kept[start - first : stop - first]
-                start += len(part)
-                # A view of a band's last rows would keep all of it in memory beside the next.
-                parts.append(part.copy() if start == first + len(kept) and len(part) < len(kept) else part)
+                # A view of a tall band would keep it in memory beside the next.
+                rows = slice(start - first, stop - first)
+                parts.append(kept[rows].copy() if len(kept) > 4 * asked else kept[rows])
+                start += len(parts[-1])
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
         return read if band == 1 else from_band
@@ -145,24 +145,10 @@ def _hole(dataset: h5py.Dataset) -> str | None:
         written = dataset.id.get_num_chunks() if wanted else 0
         problem = f"{wanted - written} of its {wanted} chunks were" if written < wanted else None
     elif dataset.external:
-        parts = zip(_raw_files(dataset), dataset.external, strict=True)
-        written = sum(min(max(_size(path) - offset, 0), size) for path, (_, offset, size) in parts)
-        lacking = dataset.nbytes - written
-        problem = f"{lacking} bytes of its raw files ({listing(_raw_files(dataset), 3)}) were" if lacking > 0 else None
+        problem = (lacking := shortfall(dataset)) and f"{lacking} were"
     else:
         problem = "it was" if dataset.size and not dataset.id.get_storage_size() else None
     return problem and (
         f"{dataset.file.filename}: {dataset.name} is incomplete: {problem} never written, and would read as fill "
         "values. Finish writing it, or resize it to the rows that it has."
     )
-
-
-def _raw_files(dataset: h5py.Dataset) -> list[str]:
-    """Those that hold its values outside the HDF5 file, where HDF5 looks for them."""
-    folder = os.path.dirname(os.path.abspath(dataset.file.filename))
-    prefix = os.environ.get("HDF5_EXTFILE_PREFIX", "").replace("${ORIGIN}", folder)
-    return [os.path.join(prefix, name) for name, _, _ in dataset.external or ()]
-
-
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.isfile(path) else 0

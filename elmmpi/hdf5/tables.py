@@ -1,7 +1,7 @@
 """Compound datasets and pandas' frames as named columns."""
 
-import codecs
 import math
+import posixpath
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -46,18 +46,19 @@ def open_table(file: h5py.File, name: str) -> Frame:
             f"{file.filename} has no table '{name}'. Its compound datasets and pandas frames: "
             f"{listing(there) or 'none'}.{suggestion(name, there)}"
         )
-    if isinstance(item, h5py.Dataset) and is_table(item.parent):
-        item = item.parent
+    path = name  # of the group as it is reached from this file: behind a link, its own name is another
+    if isinstance(item, h5py.Dataset) and is_table(file[folder := posixpath.dirname(name) or "/"]):
+        item, path = file[folder], folder
     try:
         if isinstance(item, h5py.Dataset):
             return _joined(name, _fields(file, name))
         if attribute(item, "pandas_type") == "series":
-            return _joined(name, iter([(_fixed_block(file, item, item["values"], 1), [name])]))
+            return _joined(name, iter([(_fixed_block(file, path, "values", 1), [name])]))
         if attribute(item, "pandas_type") == "frame":
-            return _joined(name, _fixed_blocks(file, item)).named(_fixed_names(item, "axis0"))
+            return _joined(name, _fixed_blocks(file, path)).named(_fixed_names(item, "axis0"))
         order = _pickled(item, "non_index_axes")[0][1]
         levels = _pickled(item, "levels") if attribute(item, "table_type").endswith("multiframe") else []
-        return _joined(name, _table_blocks(file, item)).named(_texts(order, item)).without(levels)
+        return _joined(name, _table_blocks(file, path)).named(_texts(order, item)).without(levels)
     except (TypeError, IndexError, AttributeError) as error:
         raise InputError(f"{file.filename}: the frame {name} is damaged: {error}.") from None
 
@@ -77,19 +78,20 @@ def _fields(file: h5py.File, name: str) -> Blocks:
         yield Columns(stored, decoding.of_type(dtype.base), field, width), names
 
 
-def _fixed_blocks(file: h5py.File, group: h5py.Group) -> Blocks:
-    for block in range(group.attrs["nblocks"]):
-        names = _fixed_names(group, f"block{block}_items")
-        yield _fixed_block(file, group, group[f"block{block}_values"], len(names)), names
+def _fixed_blocks(file: h5py.File, path: str) -> Blocks:
+    for block in range(file[path].attrs["nblocks"]):
+        names = _fixed_names(file[path], f"block{block}_items")
+        yield _fixed_block(file, path, f"block{block}_values", len(names)), names
 
 
-def _fixed_block(file: h5py.File, group: h5py.Group, dataset: h5py.Dataset, width: int) -> Columns:
-    stored = Stored.of(file.filename, dataset.name, dataset)
+def _fixed_block(file: h5py.File, path: str, member: str, width: int) -> Columns:
+    group, dataset = file[path], file[path][member]
+    stored = Stored.of(file.filename, posixpath.join("/", path, member), dataset)
     if "shape" in dataset.attrs:  # an empty frame holds a dummy value
         return Columns(replace(stored, shape=(0, width)), decoding.Decoding())
     if attribute(dataset, "PSEUDOATOM") == "object":
         index = next(group[key] for key in ("axis1", "axis1_label0", "index", "index_label0") if key in group)
-        text = PickledText(file.filename, dataset.name, (len(index), width), 8, stored.files)
+        text = PickledText(file.filename, stored.name, (len(index), width), 8, stored.files)
         return Columns(text, decoding.Decoding(is_text=True, gaps=(None,)))
     kind = "bool" if dataset.id.get_type().get_class() == h5py.h5t.BITFIELD else attribute(dataset, "value_type")
     stored = replace(stored, transposed=dataset.ndim > 1 and not dataset.attrs.get("transposed", False))
@@ -104,9 +106,10 @@ def _fixed_names(group: h5py.Group, key: str) -> list[str]:
     return _texts(pickled_object(group[key]).state[-1], group)
 
 
-def _table_blocks(file: h5py.File, group: h5py.Group) -> Blocks:
+def _table_blocks(file: h5py.File, path: str) -> Blocks:
+    group = file[path]
     table, wanted = group["table"], _pickled(group, "values_cols")
-    for columns, _ in _fields(file, table.name):
+    for columns, _ in _fields(file, posixpath.join("/", path, "table")):
         if (field := str(columns.field)) not in wanted:
             continue
         meaning = _of_kind(columns.decoding, attribute(table, f"{field}_dtype"))
@@ -133,10 +136,7 @@ def _of_kind(meaning: decoding.Decoding, kind: str) -> decoding.Decoding:
 
 
 def _charset(group: h5py.Group) -> str:
-    try:
-        return codecs.lookup(attribute(group, "encoding")).name
-    except LookupError:
-        return "utf-8"
+    return decoding.charset_in(group, "encoding")
 
 
 def _pickled(item: h5py.HLObject, key: str) -> Any:

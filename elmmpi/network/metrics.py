@@ -124,10 +124,10 @@ def headline(metrics: Metrics) -> str:
 def report(metrics: Metrics) -> str:
     """The headline, above a line for each class, or for each target if there are several."""
     if "precision" in metrics:
-        title, names, style = "class", metrics.get("classes", range(len(metrics["precision"]))), ".2%"
+        title, names, style = "class", metrics.get("classes") or metrics["targets"], ".2%"
         columns = {key: metrics[key] for key in ("precision", "recall")}
     else:
-        title, names, style, columns = "target", range(len(metrics["per_target"]["rmse"])), ".6g", metrics["per_target"]
+        title, names, style, columns = "target", metrics["targets"], ".6g", metrics["per_target"]
     cells = [[title, *columns]] + [
         [str(name), *("-" if values[row] is None else format(values[row], style) for values in columns.values())]
         for row, name in enumerate(names)

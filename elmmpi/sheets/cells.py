@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-GAPS = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "#N/A", "<NA>", "\\N", "?", "-", ".")
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NV", "#WERT!", "#ZAHL!")
+_WORDS_FOR_NOTHING = ("NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "None", "<NA>")
+GAPS = ("", "\\N", "?", "-", ".", *_WORDS_FOR_NOTHING, *_SPREADSHEET_ERRORS)
 """What stands for no value in a column of numbers. In a column of text only the empty cell does."""
 WHOLE = r"[+-]?(0|[1-9][0-9]{0,17})"
 _CODE = re.compile(r"0[0-9]+|[+-]?[0-9]{19,}")
@@ -22,7 +24,7 @@ _TO_ASCII = str.maketrans("−０１２３４５６７８９．＋－", "-012345
 class Notation:
     decimal: str = "."
     is_certain: bool = False
-    """Only then may the other mark be read as a separator of thousands."""
+    """Only then may a lone other mark be read as a separator of thousands."""
 
     def number(self, cell: str) -> float | None:
         """NaN for a gap, and None for text."""
@@ -34,7 +36,8 @@ class Notation:
         if not parts or (parts["sign"] == "(") != bool(parts["end"]) or (parts["sign"] and parts["inner"]):
             return None
         digits, other = parts["digits"], "," if self.decimal == "." else "."
-        if grouped := re.match(rf"[1-9][0-9]{{0,2}}(?:['’\s{other * self.is_certain}][0-9]{{3}})+(?![0-9])", digits):
+        is_clear = self.is_certain or self.decimal in digits or digits.count(other) > 1
+        if grouped := re.match(rf"[1-9][0-9]{{0,2}}(?:['’\s{other * is_clear}][0-9]{{3}})+(?![0-9])", digits):
             digits = re.sub(r"\D", "", grouped[0]) + digits[grouped.end() :]
         if other in digits or not _BARE.fullmatch(digits := digits.replace(",", ".")):
             return None
@@ -49,6 +52,10 @@ POINT, COMMA = Notation(".", True), Notation(",", True)
 def is_number(cell: str) -> bool:
     """In either notation."""
     return cell not in GAPS and (POINT.number(cell) is not None or COMMA.number(cell) is not None)
+
+
+def is_word(cell: str) -> bool:
+    return cell not in GAPS and not is_number(cell)
 
 
 def is_code(cell: str) -> bool:

@@ -17,8 +17,9 @@ def find_notation(parser: Parser, start: Mapping[int, Collection[str]], usual: s
     `usual` is the mark of an earlier table.
     """
     separator = parser.separator
-    # 1.250 may be a thousand where the separator hints at decimal commas, or where its column also has 950.
-    wary = {at for at in start if separator == ";" or (separator != "," and any(map(str.isdigit, start[at])))}
+    # 1.250 may be a thousand where decimal commas are likely, or where its column also has 950.
+    is_likely = separator == ";" or usual == ","
+    wary = {at for at in start if is_likely or (separator != "," and any(map(str.isdigit, start[at])))}
     doubtful: dict[int, str] = {}
     trusted: dict[int, str] = {}
     with closing(parser.marked_cells(list(start))) as later:

@@ -12,7 +12,7 @@ from elmmpi.sheets import cells, dialect
 from elmmpi.sheets.cells import GAPS, Notation, holds_numbers
 from elmmpi.sheets.decimals import find_notation
 from elmmpi.sheets.dialect import Line
-from elmmpi.sheets.header import Top, column_names, find_top
+from elmmpi.sheets.header import Clues, Top, find_top
 from elmmpi.sheets.options import Choices, TextOptions
 from elmmpi.sheets.parsing import Parser
 from elmmpi.sheets.recipe import Recipe, require_few_columns
@@ -27,18 +27,17 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     """The columns that the user names, and an `earlier` table, settle what the file leaves open."""
     raw = _start(path, options)
     text = decode(raw)
-    separator = options.separator or dialect.find_separator(text, path)
+    is_one_number = earlier is not None and earlier.decimal == "," and len(earlier.of("input")) == 1
+    separator = options.separator or dialect.find_separator(text, path, options.decimal == "," or is_one_number)
     lines = _sample(text, separator, path)
     require_few_columns(width := dialect.usual_width(lines), path)
-    named = [word for word in (*choices.y, *choices.drop, *choices.text, *choices.keep) if not cells.is_number(word)]
-    known = [column.name for column in earlier.columns] if earlier and earlier.named else []
-    top = find_top(path, lines, width, options.header, [*named, *known])
+    top = find_top(path, lines, width, separator, _clues(options, choices, earlier))
     if not top.rows:
         raise InputError(f"{path} has no rows" + (" below its header." if top.header else "."))
     rows = [line.cells for line in top.rows if len(line.cells) == width]
-    if separator == "," and options.header is not False:
+    if separator == "," and options.header is not False and options.decimal != ".":
         _require_no_bare_decimal_commas(path, top, rows, is_quoted='"' in text)
-    names = _names(top.header, rows, width) if top.header else None
+    names = top.names
     columns = [[row[at] for row in rows] if at < width else [] for at in range(len(names or ()) or width)]
     used = _used(columns, names, earlier)
     columns = [columns[at] for at in used]
@@ -56,7 +55,7 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     notation = Notation(options.decimal, True) if options.decimal else find_notation(parser, numbers, usual)
     note = joined(
         ", ",
-        dialect.SEPARATORS.get(separator, repr(separator)),
+        dialect.SEPARATORS.get(separator, repr(separator)) if width > 1 else "one column",
         f"header in line {top.header.number}" if top.header else "no header",
         notation.decimal == "," and "decimal commas",
         text.encode() != raw and "Windows-1252",
@@ -64,6 +63,14 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     )
     batches, skipped = replace(parser, notation=notation).batches, tuple(line.number for line in top.skipped)
     return replace(sheet, batches=batches, notation=notation, note=note, skipped_lines=skipped)
+
+
+def _clues(options: TextOptions, choices: Choices, earlier: Recipe | None) -> Clues:
+    names = [word for word in (*choices.y, *choices.drop, *choices.text, *choices.keep) if not cells.is_number(word)]
+    columns = earlier.columns if earlier else ()
+    names += [column.name for column in columns] if earlier and earlier.named else []
+    categories = {word for column in columns for word in column.categories}.difference(names)
+    return Clues(options.header, names, categories, len(earlier.of("input") if earlier else names))
 
 
 def _start(path: str, options: TextOptions) -> bytes:
@@ -100,14 +107,8 @@ def _require_no_bare_decimal_commas(path: str, top: Top, rows: list[list[str]], 
     if filled / 2 <= len(line.cells) < filled and has_only_whole:
         raise InputError(
             f"{path}, line {line.number} has fewer cells than the rows. If their commas are also decimal marks, save "
-            "it with semicolons. If that line is a title, give --no-header; if it lacks a name, add one."
+            "it with semicolons. If they are not, give --decimal ."
         )
-
-
-def _names(header: Line, rows: list[list[str]], width: int) -> list[str]:
-    names = column_names(header, width)
-    has_row_labels = len(header.cells) == width - 1 and any(row[-1] for row in rows)  # R gives them no name
-    return ["", *names[:-1]] if has_row_labels and len({row[0] for row in rows}) == len(rows) else names
 
 
 def _used(columns: list[list[str]], names: list[str] | None, earlier: Recipe | None) -> list[int]:

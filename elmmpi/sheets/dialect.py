@@ -20,16 +20,24 @@ csv.field_size_limit(2**26)
 class Line:
     number: int
     cells: list[str]
-    is_several: bool = False
+    is_quoted: bool
+    """Its first cell is."""
+    is_several: bool
     """A quoted cell runs on over more lines."""
 
     @property
     def filled(self) -> int:
         return sum(map(bool, self.cells))
 
+    @property
+    def extent(self) -> int:
+        """Its cells up to the last that is filled."""
+        return next(at for at in range(len(self.cells), 0, -1) if self.cells[at - 1])
+
     def is_comment(self, width: int) -> bool:
         """Or Markdown's fence. A whole row may begin with # too, as an id."""
-        return self.cells[0].startswith(("#", "```")) and (len(self.cells) != width or self.filled == 1)
+        is_phrase = self.cells[0].partition(" ")[0] == "#" and not any(map(is_number, self.cells))
+        return self.cells[0].startswith(("#", "```")) and (len(self.cells) != width or self.filled == 1 or is_phrase)
 
 
 def split(text: str, separator: str, path: str, first_line: int = 1, strict: bool = False) -> Iterator[Line]:
@@ -44,7 +52,7 @@ def split(text: str, separator: str, path: str, first_line: int = 1, strict: boo
             if strict and is_several and _are_rows(rows[done : reader.line_num], separator, len(cells)):
                 raise csv.Error(f"it would join this row and those up to line {first_line + reader.line_num - 1}")
             if any(cells := [_bare(cell) for cell in cells]):
-                yield Line(first_line + done, cells, is_several)
+                yield Line(first_line + done, cells, rows[done].startswith('"'), is_several)
             done = reader.line_num
     except csv.Error as error:
         raise InputError(f"{path}, line {first_line + done}: a quote is not closed, or is stray ({error}).") from None
@@ -63,9 +71,12 @@ def usual_width(lines: list[Line]) -> int:
     return weights.most_common(1)[0][0]
 
 
-def find_separator(text: str, path: str) -> str:
-    """The one that gives rows of equal length with the most numbers. A comma can be part of a number, so it is late."""
-    if stated := re.match(r'"?sep=(.)"?\r?\n', text):  # Excel's hint
+def find_separator(text: str, path: str, commas_are_decimal: bool) -> str:
+    """The one that gives rows of equal length, with the most digits in whole cells. Of equals, the comma is late.
+
+    If `commas_are_decimal`, lines such as 1,5 are one column.
+    """
+    if stated := re.match(r'\s*"?sep=(.)"?\r?\n', text):  # Excel's hint
         return stated[1]
 
     def merit(separator: str) -> tuple[bool, float, float]:
@@ -74,17 +85,23 @@ def find_separator(text: str, path: str) -> str:
         except InputError:
             return False, -1, 0
         lines = lines[len(lines) // 2 :]
-        if not lines or (width := usual_width(lines)) == 1:
+        cells = [cell for line in lines for cell in line.cells[:_JUDGED_CELLS] if cell]
+        numbers = list(filter(is_number, cells))
+        if not lines or ((width := usual_width(lines)) == 1 and not (commas_are_decimal and numbers == cells)):
             return False, -1, 0
         share = sum(len(line.cells) == width for line in lines) / len(lines)
-        cells = [cell for line in lines for cell in line.cells[:_JUDGED_CELLS] if cell]
-        numbers = sum(map(is_number, cells)) / len(cells)
-        if separator == " " and numbers < 1:  # spaces also split phrases, times and padded cells
-            numbers = 0
-        return share >= 0.5, round(numbers, 2), share
+        # Spaces also split phrases, times and padded cells.
+        has_decimals = sum("," in cell[:-1] for cell in numbers) >= 2 * len(lines) and "\t" not in text
+        if separator == " " and numbers != cells and not has_decimals:
+            numbers = []
+        return share >= 0.5, round(_digits(numbers) / max(_digits(cells), 1), 2), share
 
     best = max(SEPARATORS, key=merit)
     return best if merit(best)[0] else ","
+
+
+def _digits(cells: list[str]) -> int:
+    return sum(map(str.isdigit, "".join(cells)))
 
 
 def _are_rows(lines: list[str], separator: str, width: int) -> bool:

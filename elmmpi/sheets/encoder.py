@@ -16,7 +16,7 @@ from elmmpi.sheets.options import Policy
 from elmmpi.sheets.parsing import not_a_number
 from elmmpi.sheets.recipe import MOST_CATEGORIES, Column, Recipe, as_category, require_few_columns
 from elmmpi.sheets.roles import Places
-from elmmpi.sheets.sheet import Batch, Sheet, place
+from elmmpi.sheets.sheet import NUMBERS, Batch, Sheet, place
 
 _PIECE_VALUES = 2**21
 
@@ -135,7 +135,10 @@ class Encoder:
     def _target(self, batch: Batch, at: int, skipped: np.ndarray) -> np.ndarray | pa.Array:
         texts = batch.texts[at]
         if self._recipe.text_labels:
-            skipped |= self._gaps(batch, pc.binary_length(texts).to_numpy()[:, None] == 0, [at])
+            # NA is a label among words, but not among TRUE and FALSE or 01 and 02.
+            are_words = self._sheet.kinds[at] not in NUMBERS or any(one.is_text for one in self._recipe.of("target"))
+            is_gap = pc.is_in(texts, pa.array([""] if are_words else cells.GAPS)).to_numpy(zero_copy_only=False)
+            skipped |= self._gaps(batch, is_gap[:, None], [at])
             return texts
         if _are_whole(texts):
             return pc.ascii_ltrim(texts, "+").cast(pa.int64()).to_numpy()

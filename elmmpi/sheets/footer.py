@@ -12,10 +12,13 @@ from elmmpi.settings.errors import InputError
 from elmmpi.sheets.sheet import Batch
 
 _LAST_ROWS, _LEAST_ROWS_ABOVE = 8, 3
-_LEAST_CHANCE = 1e-5
-_TOTAL = re.compile(r"(?i)((grand )?total|sum|summe|gesamt)s?:?")
+_VERY_UNLIKELY, _UNLIKELY = 1e-5, 0.02
+_TOTAL = "(grand )?total|sum|summe|gesamt"
 # These may also be a category or a name, so the numbers must bear them out.
-_STATISTIC = re.compile(r"(?i)(average|avg|mean|mittelwert|durchschnitt|moyenne|min(imum)?|max(imum)?)s?\b.*")
+_FIGURE = re.compile(
+    rf"(?i)((?P<total>{_TOTAL})|(?P<extreme>min|max)(imum)?|average|avg|mean|mittelwert|durchschnitt|moyenne"
+    r"|count|anzahl|n|median|sd|std|stdev|variance|\d\d%)s?(?P<more>\W.*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -40,18 +43,21 @@ class _Summary:
         return _Summary(self.count + count, self.total + total, np.fmin(self.low, low), np.fmax(self.high, high))
 
     @np.errstate(all="ignore")
-    def is_shown_by(self, row: np.ndarray, is_labelled: bool) -> bool:
-        """Whether all of a row's numbers are figures of this summary, as far as they are written out."""
-        judged = np.isfinite(row) & (self.count >= _LEAST_ROWS_ABOVE)
-        slack, mean = 0.6 * _last_place(row) + 1e-9 * abs(row), self.total / self.count
-        is_mean = abs(row - mean) <= slack
-        is_sum = abs(row - self.total) <= np.minimum(slack * np.sqrt(self.count), 0.01 * abs(row))
-        is_extreme = is_labelled & ((row == self.low) | (row == self.high))
-        if not (judged.any() and (is_mean | is_sum | is_extreme)[judged].all()):
+    def is_shown_by(self, row: np.ndarray, label: re.Match[str] | None) -> bool:
+        """Whether a row's numbers are figures of this summary, as far as they are written out, and not by chance."""
+        if not (judged := np.isfinite(row) & (self.count >= _LEAST_ROWS_ABOVE)).any():
             return False
-        is_beyond = is_sum & (abs(row) > 1.5 * np.maximum(-self.low, self.high))
-        chance = np.fmin(slack / abs(np.minimum(mean - self.low, self.high - mean)), 1)[judged & is_mean].prod()
-        return bool(is_labelled or is_beyond[judged].any() or chance < _LEAST_CHANCE)
+        row, count, total, low, high = (one[judged] for one in (row, self.count, self.total, self.low, self.high))
+        slack, mean = 0.6 * _last_place(row) + 1e-9 * abs(row), total / count
+        is_mean, is_sum = abs(row - mean) <= slack, abs(row - total) <= np.fmin(slack * np.sqrt(count), 0.01 * abs(row))
+        is_beyond = is_sum & (abs(row) > 2 * np.maximum(-low, high))
+        spread = np.where(is_beyond, abs(row), np.minimum(mean - low, high - mean))
+        chance = np.fmin(slack / abs(spread), 1)[is_mean | is_beyond].prod()
+        if label and label["extreme"]:
+            return bool((row == (low if label["extreme"].lower() == "min" else high)).all() and (high > low).any())
+        if is_beyond.any() and ((label and label["total"]) or (is_sum.all() and chance < _UNLIKELY)):
+            return True
+        return bool((is_mean | is_sum).all() and chance < (_UNLIKELY if label else _VERY_UNLIKELY))
 
 
 def refusing_footers(batches: Iterable[Batch], width: int, path: str, left_out: int) -> Iterator[Batch]:
@@ -62,31 +68,44 @@ def refusing_footers(batches: Iterable[Batch], width: int, path: str, left_out: 
         while sum(len(later.numbers) for later in held) - len(held[0].numbers) >= _LAST_ROWS:
             above = above.with_rows(held[0].numbers)
             yield held.popleft()
-    left = sum(len(batch.numbers) for batch in held)
-    for batch in held:
-        first = min(max(left - _LAST_ROWS, 0), len(batch.numbers))
-        above, left = above.with_rows(batch.numbers[:first]), left - first
-        for row in range(first, len(batch.numbers)):
-            labels = _lone_words(batch, row, held)
-            is_total = left == 1 and any(map(_TOTAL.fullmatch, labels))
-            if is_total or above.is_shown_by(batch.numbers[row], any(map(_STATISTIC.fullmatch, labels))):
-                raise InputError(
-                    f"{path}, {batch.line(row)} seems to hold sums or averages of the rows above. Leave out the last "
-                    f"lines with --footer {left + left_out} or, if it is a row, give --footer 0."
-                )
-            above, left = above.with_rows(batch.numbers[row : row + 1]), left - 1
+    last: list[tuple[Batch, int]] = []
+    for batch in reversed(held):
+        first = max(len(batch.numbers) - _LAST_ROWS + len(last), 0)
+        above, last = (
+            above.with_rows(batch.numbers[:first]),
+            [(batch, row) for row in range(first, len(batch.numbers))] + last,
+        )
+    if (start := _start_of_footer(above, last, held)) is not None:
+        batch, row = last[start]
+        raise InputError(
+            f"{path}, {batch.line(row)} seems to hold sums or other figures of the rows above. Leave out the last "
+            f"lines with --footer {len(last) - start + left_out} or, if it is a row, give --footer 0."
+        )
     yield from held
 
 
-def _lone_words(batch: Batch, row: int, held: Sequence[Batch]) -> list[str]:
-    """The row's names of a figure that the rows near it do not have."""
-    words = {at: texts[row].as_py() for at, texts in batch.texts.items()}
-    return [
-        word
-        for at, word in words.items()
-        if (_TOTAL.fullmatch(word) or _STATISTIC.fullmatch(word))
-        and sum(pc.equal(other.texts[at], word).true_count for other in held) == 1
-    ]
+def _start_of_footer(above: _Summary, last: list[tuple[Batch, int]], near: Sequence[Batch]) -> int | None:
+    """A footer may begin with labelled figures that cannot be checked, such as a median."""
+    start = 0
+    for position, (batch, row) in enumerate(last):
+        label = _label(batch, row, near)
+        is_total = label and label["total"] and label["more"] in (None, ":") and position == len(last) - 1 > 0
+        if is_total or above.is_shown_by(batch.numbers[row], label):
+            return start
+        if not label:
+            for earlier, at in last[start : position + 1]:
+                above = above.with_rows(earlier.numbers[at : at + 1])
+            start = position + 1
+    return None
+
+
+def _label(batch: Batch, row: int, near: Sequence[Batch]) -> re.Match[str] | None:
+    """The row's name of a figure, if no row near it has the same."""
+    for at, texts in batch.texts.items():
+        label = _FIGURE.fullmatch(texts[row].as_py())
+        if label and sum(pc.equal(other.texts[at], label[0]).true_count for other in near) == 1:
+            return label
+    return None
 
 
 def _last_place(numbers: np.ndarray) -> np.ndarray:

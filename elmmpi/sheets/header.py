@@ -3,31 +3,39 @@
 A line that may be a damaged row is never skipped, so that the reader names its fault.
 """
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from elmmpi.settings.errors import InputError, listing
-from elmmpi.sheets.cells import GAPS, POINT, holds_numbers, is_number
+from elmmpi.sheets.body import Body
+from elmmpi.sheets.cells import is_number, is_word
 from elmmpi.sheets.dialect import Line
 
-_LONG_RUN, _ENOUGH_ROWS = 8, 5
-_NO_UNIT = re.compile(r"|-|[(\[].*[)\]]")
+
+@dataclass(frozen=True)
+class Clues:
+    """What the user or an earlier table says about a file."""
+
+    has_header: bool | None
+    names: Collection[str]
+    categories: Collection[str]
+    inputs: int
+    """How many of the names a header has at least, if it has only known ones."""
 
 
 @dataclass(frozen=True)
 class Top:
     header: Line | None
+    names: list[str] | None
+    """'' where a column has none."""
     skipped: list[Line]
     rows: list[Line]
 
 
-def find_top(path: str, lines: list[Line], width: int, has_header: bool | None, expected: Collection[str]) -> Top:
-    """`expected` are names that the user or an earlier file has given to columns."""
-    body = _Body(lines, width)
-    start = next((index for index, line in enumerate(lines) if body.is_row(line)), len(lines))
-    header = None if has_header is False else _header(path, lines, start, body, bool(has_header), expected)
+def find_top(path: str, lines: list[Line], width: int, separator: str, clues: Clues) -> Top:
+    body = Body(lines, width, clues.categories)
+    header = None if clues.has_header is False else _Search(path, lines, body, separator, clues).header()
     below = lines[lines.index(header) + 1 :] if header else lines
 
     def is_skipped(line: Line) -> bool:
@@ -35,149 +43,97 @@ def find_top(path: str, lines: list[Line], width: int, has_header: bool | None, 
             return True
         if header:
             return body.is_units(line)
-        return not (body.is_full(line) or 2 * sum(map(is_number, line.cells)) > max(line.filled, 2))
+        return not (
+            body.is_full(line) or body.is_row(line) or 2 * sum(map(is_number, line.cells)) > max(line.filled, 2)
+        )
 
-    rows = below[next((index for index, line in enumerate(below) if not is_skipped(line)), len(below)) :]
-    return Top(header, [line for line in lines[: len(lines) - len(rows)] if line is not header], rows)
-
-
-def column_names(header: Line, width: int) -> list[str]:
-    """'' where a column has no name."""
-    names = _names(header)
-    names = names[1:] if names[0] == "#" and len(names) > width else names
-    last_named = max((position for position, name in enumerate(names) if name), default=0)
-    return (names + [""] * width)[: max(width, last_named + 1)]
+    rows = below[_first(below, lambda line: not is_skipped(line)) :]
+    names = _names(header, width) if header else None
+    if header and names and len(header.cells) < body.extent:
+        names = ["", *names[:-1]]
+    return Top(header, names, [line for line in lines[: len(lines) - len(rows)] if line is not header], rows)
 
 
-def _header(
-    path: str, lines: list[Line], start: int, body: "_Body", is_certain: bool, expected: Collection[str]
-) -> Line | None:
-    """`start` is the first line that could be a row."""
-    wanted = {name.casefold() for name in expected}
+class _Search:
+    def __init__(self, path: str, lines: list[Line], body: Body, separator: str, clues: Clues) -> None:
+        self._path, self._lines, self._body, self._separator = path, lines, body, separator
+        self._inputs = clues.inputs
+        self._is_certain, self._wanted = bool(clues.has_header), {name.casefold() for name in clues.names}
 
-    def mentions(line: Line) -> int:
-        names = [name.casefold() for name in _names(line) if name]
-        is_all_known = len(names) > 1 and len(set(names)) == len(names) == len(wanted) and wanted.issuperset(names)
+    def header(self) -> Line | None:
+        lines, body = self._lines, self._body
+        start = _first(lines, body.is_row)
+        notes = lines[start : _first(lines, body.is_complete_row)]
+        above = [*filter(body.could_be_a_header, lines[:start])]
+        above += [line for line in notes if body.names_all_numbers(line) and all(line.cells != o.cells for o in above)]
+        if line := self._best(above):
+            if not self._is_called_for(line) and body.is_partly_a_row(line):
+                raise self._doubt(line)
+            return line
+        if start == len(lines):
+            return None
+        first = lines[start]
+        if self._is_certain or self._mentions(first) > max(map(self._mentions, lines[start + 1 :]), default=0):
+            return first
+        if (is_header := body.is_unlike_the_rest(first)) is None:
+            raise self._doubt(first)
+        return first if is_header else None
+
+    def _best(self, candidates: list[Line]) -> Line | None:
+        """Of equals, the first after the last blank line: titles stand apart, and units follow the names."""
+        width, numbers = self._body.width, [0, *(line.number for line in self._lines)]
+        paragraphs = dict(zip(numbers[1:], accumulate(b > a + 1 for a, b in pairwise(numbers)), strict=True))
+
+        def promise(line: Line) -> tuple[int, ...]:
+            words = min(sum(map(is_word, line.cells)), width)
+            return self._mentions(line), self._fits(line), line.cells[0][:1] != "#", words, paragraphs[line.number]
+
+        line = max(candidates, key=promise, default=None)
+        if not line or self._fits(line):
+            return line
+        if len(line.cells) > width:  # the rows may lack their last cells, unless it is plainly a phrase
+            is_phrase = self._separator == " " or line.cells[0].startswith("#")
+            return None if is_phrase and not self._is_called_for(line) else line
+        if self._is_called_for(line):
+            raise InputError(
+                f"{self._path}, line {line.number} has {len(line.cells)} names for {self._body.extent} columns. Add "
+                "the one that is missing. If the rows' commas are also decimal marks, save it with semicolons."
+            )
+        return None
+
+    def _fits(self, line: Line) -> bool:
+        """R gives no name to its column of row labels."""
+        body = self._body
+        if len(line.cells) >= body.extent:
+            return len(_names(line, body.width)) == body.width
+        rows = [row for row in self._lines if row.number > line.number and len(row.cells) == body.width]
+        labels = [row.cells[0] for row in rows]
+        are_labels = all(is_word(row.cells[0]) or (row.is_quoted and row.cells[0].isdigit()) for row in rows)
+        are_labels = are_labels or labels == [str(place + 1) for place in range(len(rows))]
+        is_one_short = len(line.cells) == body.extent - 1 and not line.cells[0].startswith("#")
+        return is_one_short and are_labels and len(set(labels)) == len(labels)
+
+    def _is_called_for(self, line: Line) -> bool:
+        return self._is_certain or self._mentions(line) > 0
+
+    def _mentions(self, line: Line) -> int:
+        names, wanted = [name.casefold() for name in _names(line, self._body.width) if name], self._wanted
+        is_all_known = len(set(names)) == len(names) >= max(self._inputs, 2) and wanted.issuperset(names)
         return sum(name in wanted and (is_all_known or not is_number(name)) for name in names)
 
-    def promise(line: Line) -> tuple[int, bool, int]:
-        return mentions(line), not line.cells[0].startswith("#"), min(sum(map(_is_word, line.cells)), body.width)
-
-    if header := max(filter(body.could_be_a_header, lines[:start]), key=promise, default=None):
-        if not (is_certain or mentions(header)) and body.is_partly_a_row(header):
-            raise _doubt(path, header)
-        return header
-    first, rest = next(iter(lines[start:]), None), lines[start + 1 :]
-    if first and (is_certain or mentions(first) > max(map(mentions, rest), default=0)):
-        return first
-    return first if first and body.is_unlike_the_rest(path, first) else None
+    def _doubt(self, line: Line) -> InputError:
+        return InputError(
+            f"{self._path}, line {line.number} ({listing(line.cells, 6)}) could be a header or a row. Say which, with "
+            "--header or --no-header."
+        )
 
 
-class _Body:
-    """What the rows look like, judged without the first line that could be one."""
-
-    def __init__(self, lines: list[Line], width: int) -> None:
-        self.width = width
-        full = list(filter(self.is_full, lines))
-        self._rows = full[1:] or full
-        self._numeric = [at for at in range(width) if holds_numbers([line.cells[at] for line in self._rows])]
-        self._textual = sorted(set(range(width)).difference(self._numeric))
-        self._filled = max((line.filled for line in self._rows), default=width)
-
-    def is_full(self, line: Line) -> bool:
-        return len(line.cells) == self.width and line.filled >= min(self.width, 2)
-
-    def is_row(self, line: Line) -> bool:
-        if not self._numeric:
-            return self.is_full(line)
-        return len(line.cells) == self.width and bool(self._numbers(line)) and not self._words(line)
-
-    def could_be_a_header(self, line: Line) -> bool:
-        """A title is not as wide as the rows."""
-        is_wide = line.filled >= max(self._filled - 1, min(self._filled, 2))
-        return is_wide and (bool(self._words(line)) or len(line.cells) != self.width)
-
-    def is_units(self, line: Line) -> bool:
-        """Only numbers have units."""
-        others = [line.cells[at] for at in self._textual if at < len(line.cells)]
-        has_marks = self._words(line) or set(line.cells) <= {"", "-"}
-        is_plain = not any(cell[:1].isdigit() or is_number(cell) for cell in line.cells if not cell.startswith("1/"))
-        return bool(has_marks) and is_plain and all(map(_NO_UNIT.fullmatch, others))
-
-    def is_partly_a_row(self, line: Line) -> bool:
-        numbers = self._numbers(line)
-        has_values = 2 * len(numbers) >= max(len(self._numeric), 1) and not (len(numbers) > 1 and _rise(numbers))
-        return has_values or (all(word[0].isdigit() for word in self._words(line)) and self._recurs(line))
-
-    def is_unlike_the_rest(self, path: str, line: Line) -> bool:
-        """Whether a line that could be a row is a header. Numbers can be names too: positions, years, wavelengths."""
-        rest = [other for other in self._rows if other is not line]
-        has_categories = any(2 * len({other.cells[at] for other in rest}) <= len(rest) for at in self._textual)
-        is_alone = has_categories and not self._recurs(line)
-        if not self._numeric:
-            if not has_categories:
-                raise _doubt(path, line)
-            return is_alone
-        if not rest:
-            return False
-        numbers, others = self._numbers(line), [self._numbers(other) for other in rest]
-        if len(numbers) < 2 or not _rise(numbers) or any(map(_is_even_run, others[: 1 + (len(numbers) > 2)])):
-            return False
-        is_long = len(numbers) >= _LONG_RUN and not any(map(_rise, others))
-        stands_out = is_alone or is_long or (len(rest) >= _ENOUGH_ROWS and _stands_out(numbers, others))
-        counts = _is_even_run(numbers) and numbers[0] in ("0", "1") and int(numbers[1]) - int(numbers[0]) == 1
-        if len(numbers) > 2 and _is_even_run(numbers) and (stands_out or (counts and not line.cells[0])):
-            return True
-        if (stands_out and (counts or len(numbers) > 2)) or (counts and len(numbers) > 2):
-            raise _doubt(path, line)
-        return False
-
-    def _numbers(self, line: Line) -> list[str]:
-        return [line.cells[at] for at in self._numeric if at < len(line.cells) and is_number(line.cells[at])]
-
-    def _words(self, line: Line) -> list[str]:
-        """Where the rows have numbers."""
-        return [line.cells[at] for at in self._numeric if at < len(line.cells) and _is_word(line.cells[at])]
-
-    def _recurs(self, line: Line) -> bool:
-        """Whether one of its words is a value of that column."""
-        words = {at: line.cells[at] for at in self._textual if at < len(line.cells) and line.cells[at]}
-        return any(other.cells[at] == words[at] for other in self._rows if other.cells != line.cells for at in words)
+def _names(line: Line, width: int) -> list[str]:
+    """At least `width`, and without the mark that NumPy, gnuplot or MATLAB puts before a header."""
+    first, *rest = line.cells[: line.extent]
+    names = rest if first in ("#", "%") and len(rest) >= width else [first.removeprefix("#").strip() or first, *rest]
+    return names + [""] * (width - len(names))
 
 
-def _names(line: Line) -> list[str]:
-    """Without the # that NumPy and gnuplot put before a header."""
-    first, *rest = line.cells
-    return [first.removeprefix("#").strip() or first, *rest]
-
-
-def _is_word(cell: str) -> bool:
-    return cell not in GAPS and not is_number(cell)
-
-
-def _values(cells: Sequence[str]) -> list[float]:
-    return [POINT.number(cell.replace(",", ".")) or 0 for cell in cells]
-
-
-def _rise(cells: list[str]) -> bool:
-    return all(left < right for left, right in pairwise(_values(cells)))
-
-
-def _is_even_run(cells: list[str]) -> bool:
-    """Whole numbers that rise in equal steps."""
-    is_whole = all(cell.isascii() and cell.isdigit() for cell in cells)
-    return is_whole and _rise(cells) and len({int(right) - int(left) for left, right in pairwise(cells)}) == 1
-
-
-def _stands_out(cells: list[str], rows: list[list[str]]) -> bool:
-    """Whole numbers above rows that all have decimals, or numbers far above all of theirs."""
-    if all(map(str.isdigit, cells)) and not any(all(map(str.isdigit, row)) for row in rows):
-        return True
-    return min(_values(cells)) > 10 * max(max(map(abs, _values(row)), default=0) for row in rows)
-
-
-def _doubt(path: str, line: Line) -> InputError:
-    return InputError(
-        f"{path}, line {line.number} ({listing(line.cells, 6)}) could be a header or a row. Say which, with --header "
-        "or --no-header."
-    )
+def _first(lines: list[Line], test: Callable[[Line], bool]) -> int:
+    return next((index for index, line in enumerate(lines) if test(line)), len(lines))

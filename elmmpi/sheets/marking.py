@@ -2,7 +2,7 @@
 
 import re
 
-_FORMULA = re.compile(r"(?![+-][\d.]*$)(\s*[=+\-@]|[\t\r])")
+_FORMULA = re.compile(r"(?![+-][\d.,]*(\d[eE][+-]?\d+|\d%)?\Z)(\s*[=+\-@]|[\t\r])")
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sept?(ember)?|(oct|nov|dec)(ober|ember)?)"
 )

@@ -13,6 +13,7 @@ class TextOptions:
     decimal: str | None = None
     encoding: str | None = None
     header: bool | None = None
+    skip_lines: int = 0
     footer: int | None = None
     """How many last lines to leave out. With 0, none is suspected of being a footer."""
 

@@ -29,6 +29,7 @@ from elmmpi.sheets.streams import table_blocks
 
 _MOST_THREADS = 6
 _MARKED_CELLS = 2000
+_EDGES = "For notes above or below the table, see --skip-lines and --footer."
 
 
 @dataclass(frozen=True)
@@ -156,8 +157,7 @@ class Parser:
             if len(line.cells) < min(self.used[-1] + 1, self.width) or any(line.cells[self.width :]):
                 raise InputError(
                     f"{self.path}, line {line.number} does not have the {self.width} cells of the other rows, but "
-                    f"{len(line.cells)}. Mend it, or leave out last lines with --footer. A cell that holds the "
-                    "separator needs quotes."
+                    f"{len(line.cells)}. Mend it; a cell that holds the separator needs quotes. {_EDGES}"
                 )
             if odd := [line.cells[at] for at in unused if at < len(line.cells) and line.cells[at]]:
                 raise InputError(
@@ -181,10 +181,9 @@ class Parser:
 
 def not_a_number(where: str, cell: str, notation: Notation) -> InputError:
     if is_number(cell):
-        return InputError(
-            f"{where} is '{cell}', but the decimal mark is '{notation.decimal}'. Mend it, or give --decimal."
-        )
+        problem = f"the decimal mark is '{notation.decimal}'" if notation.is_certain else "the decimal mark is unknown"
+        return InputError(f"{where} is '{cell}', but {problem}. Mend it, or give --decimal.")
     return InputError(
-        f"{where} is '{cell[:60]}', in a column of numbers. Mend it, or leave out last lines with --footer. When the "
-        "training data is converted, --text takes such a column as categories or labels, and --drop leaves it out."
+        f"{where} is '{cell[:60]}', in a column of numbers. Mend it. When the training data is converted, --text takes "
+        f"such a column as categories or labels, and --drop leaves it out. {_EDGES}"
     )

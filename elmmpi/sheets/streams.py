@@ -72,21 +72,23 @@ def text_blocks(path: str, size: int, encoding: str | None = None) -> Generator[
 
 
 def table_blocks(path: str, size: int, options: TextOptions) -> Generator[bytes, None, None]:
-    """`text_blocks` without the footer, among whose lines those that are blank do not count."""
-    held, count = b"", options.footer or 0
+    """`text_blocks` without the footer. First lines to skip become blank, so that the others keep their numbers."""
+    held, skip, footer = b"", options.skip_lines, options.footer or 0
     with closing(text_blocks(path, size, options.encoding)) as blocks:
-        if not count:
-            yield from blocks
         for block in blocks:
-            if held and _start_of_last_lines(block, count):
+            if skip:
+                *skipped, rest = block.split(b"\n", skip)
+                block, skip = b"\n" * len(skipped) + rest, skip - len(skipped)
+            if held and _start_of_last_lines(block, footer):
                 yield held
                 held = b""
             held += block
-    if held := held[: _start_of_last_lines(held, count)]:
+    if held := held[: _start_of_last_lines(held, footer)]:
         yield held
 
 
 def _start_of_last_lines(block: bytes, count: int) -> int:
+    """Those that are blank do not count."""
     end = len(block)
     while count and end:
         start = block.rfind(b"\n", 0, end - 1) + 1

@@ -105,7 +105,11 @@ class Converter:
         inputs = f"{len(recipe.input_names):,}, from {counted(len(recipe.of('input')), 'column')}"
         if texts := [f"{column.name} ({len(column.categories)})" for column in recipe.of("input") if column.is_text]:
             inputs += f"; one-hot: {listing(texts)}"
-        kind = counted(len(self._labels), "text label") if self._labels else "numbers"
+        kind = (
+            f"{counted(len(self._labels), 'text label')} ({listing(sorted(self._labels), 6)})"
+            if self._labels
+            else "numbers"
+        )
         target = f"{listing(map(sheet.name, places.targets))}: {kind}" if places.targets else "none; --y names it"
         lines += [("Inputs", inputs), ("Target", target)]
         if places.carried:

@@ -6,12 +6,12 @@ from typing import Any
 
 import h5py
 
-from elmmpi.hdf5.opening import datasets, open_file
+from elmmpi.hdf5.opening import datasets, links, open_file
 from elmmpi.hdf5.tables import open_table, tables
 from elmmpi.network.metrics import headline
 from elmmpi.network.model import Head
 from elmmpi.network.model_file import is_model, read_head, read_shape, verify_hidden
-from elmmpi.settings.errors import InputError, listing
+from elmmpi.settings.errors import InputError, joined, listing
 from elmmpi.workflows.console import amount, counted, duration
 
 Lines = list[tuple[str, str]]
@@ -138,6 +138,9 @@ def _describe_datasets(file: h5py.File) -> list[str]:
             extras = ["a filter plugin" if extra == "unknown" else extra for extra in extras]
             extras += ["virtual" if dataset.is_virtual else None, "packed" if "scale_factor" in dataset.attrs else None]
             found[name] = ", ".join([str(dataset.shape), kind, *filter(None, extras)])
+    for name, link in links(file).items():
+        target = f"a link to {link.path} in {link.filename}"
+        found[name] = joined(", ", found.get(name), target, file.get(name) is None and "which is missing")
     width = max(map(len, found), default=0)
     return [f"  {name:{width}}  {text}" for name, text in found.items()]
 

@@ -22,7 +22,7 @@ from elmmpi.hdf5.opening import open_file
 from elmmpi.hdf5.tables import open_table, tables
 from elmmpi.network.model import Head
 from elmmpi.parallel.team import Team
-from elmmpi.settings.errors import InputError, listing, needing_extra
+from elmmpi.settings.errors import InputError, joined, listing, needing_extra
 from elmmpi.settings.schema import DataEntry
 from elmmpi.sheets.options import Conversion, Policy, TextOptions
 from elmmpi.state.atomic import writing
@@ -68,9 +68,10 @@ def open_inputs(
         like = Signature.of(f"the model {origin}", model.inputs, model.classes, model.outputs, model.heading)
         shards = open_entry(team, entry, model.task if labelled else None, like)  # type: ignore[arg-type]
         require_complete(shards)
-        if turned := [shard.path for shard in shards if shard.signature.heading.transposed]:
-            Console(team.is_root).note(f"Read     {listing(turned, 3)}: stored transposed")
-        yield Inputs(Table(shards, data.tables.policy.skip_missing or entry.file == (str(temporary),)), shards, kept)
+        is_converted = entry.file == (str(temporary),)
+        if not is_converted:
+            Console(team.is_root).note(f"Read     {_reading(shards)}")
+        yield Inputs(Table(shards, data.tables.policy.skip_missing or is_converted), shards, kept)
     finally:
         if team.is_root:
             temporary.unlink(missing_ok=True)
@@ -94,6 +95,17 @@ class KeptColumns(ExitStack):
             self.close()
             self._open = {shard: {name: self.enter_context(one.open()) for name, one in self._shards[shard].items()}}
         return {name: read(start, stop).x[:, 0] for name, read in self._open[shard].items()}
+
+
+def _reading(shards: list[FileShard]) -> str:
+    """The default datasets are those of training, which a user may not expect."""
+    titles = dict.fromkeys(frame.title for frame in (shards[0].x, shards[0].y) if frame.parts)
+    is_turned = any(shard.signature.heading.transposed for shard in shards)
+    return joined(
+        ", ",
+        f"{listing((shard.path for shard in shards), 3)}: {' and '.join(titles)}",
+        is_turned and "stored transposed",
+    )
 
 
 def _is_hdf5(path: str) -> bool:

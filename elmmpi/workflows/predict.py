@@ -69,7 +69,8 @@ def evaluate(team: Team, model_path: Path, data: DataChoice) -> Metrics:
         tally = team.reduce(tally, Tally.__add__)
     if not tally.rows:
         raise InputError("No rows are left to evaluate: all have missing values or weight 0.")
-    return tally.metrics() | {"skipped_rows": sum(team.collect([skipped]))}
+    targets = {"targets": list(model.output_names or range(model.outputs))} if model.classes is None else {}
+    return tally.metrics() | targets | {"skipped_rows": sum(team.collect([skipped]))}
 
 
 def _in_order(team: Team, model: Model, table: Table) -> Iterator[tuple[int, int, np.ndarray]]:

@@ -15,7 +15,7 @@ import yaml
 
 from elmmpi.data.entries import open_entry
 from elmmpi.data.shards import FileShard
-from elmmpi.hdf5.decoding import of_dataset
+from elmmpi.hdf5.decoding import of_dataset, value_count
 from elmmpi.hdf5.opening import attribute, datasets, open_file
 from elmmpi.hdf5.tables import open_table, tables
 from elmmpi.parallel.team import Team
@@ -76,7 +76,7 @@ def _in_anndata(file: h5py.File) -> Iterator[Entry]:
 def _among_datasets(file: h5py.File) -> Iterator[Entry]:
     """A large matrix with labels beside it, or else a dataset for each column."""
     found = _usable(file)
-    sizes = {name: dataset.size * math.prod(dataset.dtype.shape) for name, dataset in found.items()}
+    sizes = {name: value_count(dataset) for name, dataset in found.items()}
     by_promise = sorted(found, key=lambda name: (not _looks_like_a_target(name), sizes[name]))
     matrices = [name for name in found if sizes[name] > max(found[name].shape)]
     for x in sorted(matrices, key=lambda name: ("test" in name, -sizes[name]))[:3]:

@@ -34,6 +34,8 @@ def train(team: Team, config: Config, restart: bool = False) -> Result:
         fitting_layout(session, problem_for(config, rows, neurons, inputs, outputs=1), shards)
         if restart:
             session.record_restart()
+        if session.model_path.exists():
+            session.console.note(f"{session.model_path} will be replaced once the new model is complete.")
         exams = open_exams(session, shards[0].signature)
 
         scanned = scan_files(session, shards, main=True)

@@ -1,5 +1,6 @@
 import os
 import resource
+import weakref
 from collections import Counter
 
 import h5py
@@ -47,6 +48,26 @@ def test_each_row_is_read_once_in_the_scan_and_once_in_the_stream(work, monkeypa
     monkeypatch.setattr(Stored, "_source", counting)
     work.config(layout__chunk_rows=16).train()
     assert len(reads) == 2 * 211 and set(reads.values()) == {2}
+
+
+def test_a_tall_band_is_gone_before_the_next_is_read(work, monkeypatch):
+    with h5py.File(work.folder / "a.h5", "w") as file:
+        file["y"] = work.rows["a.h5"][1]
+        file.create_dataset("X", data=work.rows["a.h5"][0], chunks=(53, 1))
+    reader, bands = Stored._source, []
+
+    def watching(stored, file):
+        def read(start, stop):
+            assert not any(band() is not None for band in bands)
+            bands.append(weakref.ref(values := reader(stored, file)(start, stop).copy()))
+            return values
+
+        return read if stored.name == "X" else reader(stored, file)
+
+    monkeypatch.setattr(Stored, "_source", watching)
+    monkeypatch.setattr("elmmpi.data.table._BLOCK_VALUES", 50)
+    work.train()
+    assert len(bands) == 8
 
 
 def write_virtual(work, count):

@@ -9,7 +9,18 @@ import pandas as pd
 import pytest
 from scipy.sparse import csc_matrix
 
-from tests.hdf5.writers import NAMES, WORDS, X, Y, anndata_dense, frame, links_and_a_raw_file, netcdf_packed, plain
+from tests.hdf5.writers import (
+    NAMES,
+    WORDS,
+    X,
+    Y,
+    anndata_dense,
+    frame,
+    links_and_a_raw_file,
+    netcdf_packed,
+    netcdf_with_labels_in_letters,
+    plain,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
 FRAME = {"table": "df", "y": "label"}
@@ -37,6 +48,36 @@ def test_a_raw_file_that_is_cut_short_is_refused(work):
     links_and_a_raw_file(work.folder / "b.h5")
     os.truncate(work.folder / "raw", X.nbytes)
     run(work).refused("16 bytes of its raw files")
+
+
+def test_a_raw_file_is_not_mistaken_for_another_of_its_name(work, monkeypatch):
+    monkeypatch.chdir(work.folder)
+    (work.folder / "old").mkdir()
+    for folder in (work.folder, work.folder / "old"):
+        X.tofile(folder / "raw")
+        with h5py.File(folder / "b.h5", "w") as file:
+            file["y"] = Y
+            file.create_dataset("X", X.shape, X.dtype, external="raw")
+    run(work).ok()
+    run(work, file="old/b.h5").refused("HDF5_EXTFILE_PREFIX")
+
+
+@pytest.mark.parametrize("form", ["fixed", "table"])
+def test_a_link_leads_to_its_own_frame_and_names(work, form):
+    frame(WORDS).to_hdf(work.folder / "old.h5", key="df", format=form)
+    frame()[::-1].to_hdf(work.folder / "b.h5", key="df", format=form)
+    plain(work.folder / "turned.h5", inputs=X[:, ::-1], inputs_names=np.char.encode(NAMES[::-1]))
+    with h5py.File(work.folder / "b.h5", "r+") as file:
+        file.update(old=h5py.ExternalLink("old.h5", "df"), X=h5py.ExternalLink("turned.h5", "inputs"))
+        file["lost"] = h5py.ExternalLink("none.h5", "X")
+    run(work, table="old", y="label").ok()
+    assert work.reference().distance(X, WORDS) < 1e-9
+    assert "none.h5, which is missing" in work.command("info", "b.h5").ok().out
+    work.data("c.h5", X, Y, X_names=np.char.encode(NAMES))
+    work.config("c.h5").train()
+    work.command("predict", "model.h5", "b.h5", "--out", "p.h5").ok()
+    with h5py.File(work.folder / "p.h5") as file:
+        np.testing.assert_allclose(file["scores"], work.reference().scores(X), atol=1e-12)
 
 
 def test_categories_that_are_dates_are_not_taken_for_numbers(work):
@@ -99,6 +140,20 @@ def with_hdf5s_fill_value(path):
     return {}, Y, "X[41, 0]"
 
 
+def with_a_fill_value_in_an_array_type(path):
+    with h5py.File(path, "w") as file:
+        file["y"], x = Y, file.create_dataset("X", (len(X),), np.dtype(("f4", (12,))))
+        x[...], x.attrs["_FillValue"] = np.where(HOLE[:, None], -9999, X), -9999
+    return {}, Y, "X[41]"
+
+
+def with_a_fill_letter(path):
+    netcdf_with_labels_in_letters(path)
+    with h5py.File(path, "r+") as file:
+        file["y"][41] = file["y"].attrs["_FillValue"] = np.bytes_("-")
+    return {}, WORDS, "y[41]"
+
+
 def with_fill_value(path):
     return netcdf_packed(path, np.ma.masked_array(X, HOLE[:, None] & (np.arange(12) == 7)))[0], Y, "X[41, 7]"
 
@@ -120,6 +175,8 @@ def without_a_pickled_word(path):
     "write",
     [
         with_fill_value,
+        with_a_fill_value_in_an_array_type,
+        with_a_fill_letter,
         with_an_unnamed_fill_value,
         with_hdf5s_fill_value,
         without_a_category,

@@ -133,10 +133,12 @@ def netcdf_with_labels_in_letters(path):
     import netCDF4
 
     with netCDF4.Dataset(path, "w") as file:
-        for name, size in (("sample", len(X)), ("feature", 12), ("letter", 6)):
+        for name, size in (("sample", len(X)), ("feature", 12), ("letter", 16)):
             file.createDimension(name, size)
         file.createVariable("X", "f4", ("sample", "feature"))[:] = X
-        file.createVariable("y", "S1", ("sample", "letter"))[:] = np.char.encode(WORDS).astype("S6")[:, None].view("S1")
+        file.createVariable("y", "S1", ("sample", "letter"))[:] = (
+            np.char.encode(WORDS).astype("S16")[:, None].view("S1")
+        )
     return {}, WORDS
 
 

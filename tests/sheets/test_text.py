@@ -57,6 +57,14 @@ FORMS = {
     "joined files": HEADER + BODY.replace("b\n", "b\n" + HEADER, 2),
     "Markdown's fences": f"```csv\n{TEXT}```\n",
     "full-width digits": TEXT.translate(str.maketrans("0123456789", "０１２３４５６７８９")),
+    "a title with more commas than the rows": "Drinks, large, small, hot, and cold\n" + TEXT,
+    "a comment one cell short, no header": "# drinks, hot, cold\n" + BODY,
+    "a title one cell short, no header": "Run 5, Tuesday, noon\n" + BODY,
+    "notes as wide as the table": "Made,by,the,till\nRead,by,the,clerk\n\n" + TEXT,
+    "phrases above aligned columns": "What we sold in all of May\n% " + TEXT.replace(",", " ") + "# the second run\n",
+    "a phrase above aligned columns, no header": "# what we sold in May\n" + BODY.replace(",", " "),
+    "decimal commas between spaces": re.sub(r";(1\d+);", r";\1,0;", GERMAN).replace(";", " "),
+    "Markdown": (HEADER + "---,:--,---,---\n" + BODY).replace(",", "|"),
     "gzip": gzip.compress(TEXT.encode()),
     "bzip2": bz2.compress(GERMAN.encode("cp1252")),
 }
@@ -82,6 +90,7 @@ def test_every_form_reads_like_the_plain_file(desk, small_blocks, form):
         (COMMA, "1.234", 1234),
         (COMMA, "1\u202f234,5 €", 1234.5),
         (Notation(), "1,234", None),
+        (Notation(), "1,234.5", 1234.5),
         (POINT, "1,5", None),
         (COMMA, "1.5", None),
         (POINT, "1_0", None),
@@ -104,6 +113,7 @@ def test_a_dressed_number_has_its_value_or_is_none(notation, cell, value):
         ("a,y\n2,1\n4,2\n\nmore,1\n", ["line 5, column 0 (a) is 'more'"], ["--text", "a"], np.eye(3).ravel()),
         ("a,b,y\n1,2020-01-01,1\n2,2020-01-02,2\n", ["column b holds dates"], ["--drop", "b"], [1, 2]),
         ("a,b,y\n1,2,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "-1"], [1, 2, 3, -1]),
+        ("a,b,y\n1,2,1\n3,#DIV/0!,2\n", ["line 3, column 1"], ["--missing", "skip"], [1, 2]),
         ("1,2,1\n3,NA,2\n", ["line 2, column 1", "--missing skip"], ["--missing", "skip"], [1, 2]),
         ("a,b,y\n1,u,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "0"], [1, 0, 1, 3, 1, 0]),
         ("a,y\n1,1\n3,\n4,2\n", ["line 3, column 1 (y) is empty"], ["--missing", "skip"], [1, 4]),
@@ -141,6 +151,11 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
         ("x\n1,5\n2,25\n", "decimal marks"),
         ('v,a,y\n"1,2",1.234,1\n"3,4",2.345,0\n', "decimals or thousands"),
         ("a,y\n1.5,1\n2.5,0\nlost,1\nunknown,0\nlost,1\n", "line 4, column 0 (a) is 'lost'"),
+        ("1.5,\n2.5,3\n3.5,1\n", "line 1, column 1"),
+        ("red,,\nblue,1.5,3\nred,2.5,1\n", "line 1, column 1"),
+        ("a,y\n#DIV/0!,#DIV/0!\n1.5,2\n2.5,3\n3.5,1\n", "line 2, column 0"),
+        ("3,0,7\n" + "0.5,0.25,1.5\n" * 9, "header or a row"),
+        ("rare,1,2,3\n" + "u,4,1,1\nv,5,8,2\n" * 9, "header or a row"),
         ("0,1\n" + "0.5,0.25\n" * 9, "header or a row"),
         (HEADER, "no rows"),
         ("\n", "is empty"),
@@ -182,6 +197,8 @@ def test_the_decimal_mark_is_found_however_late_it_shows(desk, small_blocks, sep
         [("", "sum")],
         [("all", "mean")],
         [("Average", "whole mean")],
+        [("Count", "count"), ("SD", "std"), ("Mean", "mean")],
+        [("Total 2024", "sums and a ratio")],
         [("Min", "min"), ("Max", "max"), ("Spread", "std")],
     ],
     ids=str,
@@ -190,6 +207,7 @@ def test_a_footer_that_looks_like_rows_is_told_by_its_numbers(desk, small_blocks
     table = pd.DataFrame(np.random.default_rng(0).normal(50, 9, (40, 3)).round(2), columns=list("abc"))
     figures = table.agg(["count", "sum", "mean", "min", "max", "std"]).round(2)
     figures.loc["whole mean"] = table.mean().round()
+    figures.loc["sums and a ratio"] = figures.loc["sum"] * [1, 0.001, 1]
     below = figures.loc[[figure for _, figure in footer]].set_axis([label for label, _ in footer])
     desk.write(pd.concat([table, below]).to_csv(index_label="id") + "\n,,,\n")
     desk.convert("--drop", "id", "--y", "c").refused("line 42 seems to hold sums", f"--footer {len(footer)} or")
@@ -202,11 +220,11 @@ def test_a_footer_that_looks_like_rows_is_told_by_its_numbers(desk, small_blocks
 def test_ordinary_last_rows_are_not_taken_for_a_footer(desk):
     rng = np.random.default_rng(0)
     design = np.vstack([np.indices((2, 2, 2)).reshape(3, -1).T * 2 - 1, np.zeros((3, 3))])
-    tables = [design, np.arange(30).reshape(10, 3), np.ones((9, 3))]
+    tables = [design, np.arange(30).reshape(10, 3), np.ones((9, 3)), 2 ** np.arange(12)[:, None]]
     for shape in [(6, 2), (30, 3), (200, 40)]:
         tables += [rng.poisson(0.2, shape), rng.lognormal(0, 3, shape).round(), rng.normal(size=shape).round(1)]
     for table in tables:
-        words = ["Good"] * (len(table) - 1) + ["Good" if np.ptp(table) <= 2 or len(table) == 10 else "Average"]
+        words = ["Good"] * (len(table) - 1) + ["Good" if np.ptp(table) <= 2 or len(table) in (10, 12) else "Average"]
         desk.write(pd.DataFrame(table).add_prefix("x").assign(y=words).to_csv(index=False)).convert("--y", "y").ok()
         assert np.array_equal(desk.read("X"), table)
 
@@ -233,13 +251,39 @@ def test_targets_stay_as_written_wherever_their_kind_shows(desk, small_blocks, c
     assert repr(desk.read("y").tolist()) == repr(expected)
 
 
-@pytest.mark.parametrize("names", [range(4), [0, 1, 2, "label"], range(2015, 2021), range(900, 1000, 2)])
+@pytest.mark.parametrize(
+    "names", [range(4), [0, 1, 2, "label"], range(2015, 2021), range(900, 1000, 2), range(4000, 3900, -4)]
+)
 @pytest.mark.parametrize("index", [False, True])
 def test_numbers_can_be_a_header(desk, names, index):
     table = pd.DataFrame(np.sort(np.random.default_rng(0).random((30, len(names)))), columns=list(names))
     table.to_csv(desk.folder / "t.csv", index=index)
     desk.convert().ok()
     assert np.array_equal(desk.read("X"), table) and desk.read("X_names").tolist() == list(map(str, names))
+
+
+def test_frames_that_pandas_numbered_one_by_one_have_a_header(desk):
+    values = np.random.default_rng(0).random((9, 4))
+    desk.write(pd.DataFrame(values, columns=[0, 1, 2, 0]).to_csv(index=False)).convert().ok()
+    assert np.array_equal(desk.read("X"), values)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "x"),
+    [
+        ("a,b,y\nred,round,1\nblue,flat,2\n", "red,flat\n", [[0, 1, 1, 0]]),
+        ("a;y\n1,5;1\n2,5;2\n", "3,5\n4,25\n", [[3.5], [4.25]]),
+        ("0,1,y\n1,2,1\n3,4,2\n", "1,0\n0.5,0.25\n", [[0.25, 0.5]]),
+        ("a,b,y\n1,2,1\n3,4,2\n", "a,b\n1.5,2,3\n2.5,3,5\n", None),
+    ],
+)
+def test_an_earlier_table_settles_what_a_short_one_leaves_open(desk, first, later, x):
+    desk.write(first).convert("--y", "y").ok()
+    ran = desk.write(later, "u.csv").convert("--like", "t.h5", source="u.csv", out="u.h5")
+    if x is None:
+        ran.refused("2 names for 3 columns")
+    else:
+        assert ran.ok() and desk.read("X", "u.h5").tolist() == x
 
 
 @pytest.mark.parametrize(
@@ -251,6 +295,19 @@ def test_numbers_can_be_a_header(desk, names, index):
         ("a,a,a.1,y\n1,2,3,0\n", [], [1, 2, 3]),
         ("PAR1,b,y\nTrue,false,0\nFalse,NA,1\n", ["--fill", 2], [1, 0, 0, 2]),
         ("1,2,3\n4,5,6\n", [], [1, 2, 4, 5]),
+        ("a;b;y\nu;v;1,5\nu;w;2,25\nu;v;3,75\n", [], [1, 1, 0, 1, 0, 1, 1, 1, 0]),
+        ("Log,,\nSamples:,20,\n,,\nid,a,y\nu,1,2\nv,3,4\nw,5,9\n", ["--drop", 0], [1, 3, 5]),
+        ("id,2019,2020,2021\nu,4469,7935,2\nv,1,30000,4\n", ["--drop", 0], [4469, 7935, 1, 30000]),
+        ("10%,50%,90%\n1,2,3.5\n", [], [1, 2]),
+        ("1,2\n3,4\n5,6\n", ["--skip-lines", 2], [5]),
+        ("a,y\n1,5,0\n2,7,1\n", ["--decimal", "."], [5, 7]),
+        ("Survey,May,\na,b,spam\n" + "u,v,spam\nu,v,ham\n" * 2, [], [1] * 8),
+        ("a,y\n1,TRUE\n2,NA\n4,FALSE\n", ["--missing", "skip"], [1, 4]),
+        (
+            "a,b,c,y\n1,0,0,u\n0,0,1,u\n1,0,0,u\n0,1,1,u\n2,0,0,average\n",
+            ["--drop", "b", "--drop", "c"],
+            [1, 0, 1, 0, 2],
+        ),
     ],
 )
 def test_small_oddities_read_right(desk, text, words, x):
