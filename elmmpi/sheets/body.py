@@ -30,20 +30,24 @@ class Body:
 
     def is_row(self, line: Line) -> bool:
         """Whether it could be one, with gaps."""
-        if len(line.cells) != self.width or self._words(line):
+        if len(line.cells) != self.width or self._words(line) or self.is_note(line):
             return False
         if self._numbers(line) or self._recurs(line):
             return True
         return not self._numeric and self.is_full(line) and line.extent >= self.extent
 
     def is_complete_row(self, line: Line) -> bool:
-        """A note above the header, such as 'Samples:,20,,', is not."""
-        return self.is_row(line) and line.filled >= self._usually_filled and not line.cells[0].endswith(":")
+        return self.is_row(line) and line.filled >= self._usually_filled
+
+    def is_note(self, line: Line) -> bool:
+        """Such as 'Samples:,20'."""
+        is_labelled = line.cells[0].endswith(":") and not any(row.cells[0].endswith(":") for row in self._rows[-1:])
+        return is_labelled and any(map(is_number, line.cells))
 
     def could_be_a_header(self, line: Line) -> bool:
         """A title is not as wide as the rows."""
         is_wide = line.filled >= max(self._most_filled - 1, min(self._most_filled, 2))
-        return is_wide and (bool(self._words(line)) or len(line.cells) != self.width)
+        return is_wide and not self.is_note(line) and (bool(self._words(line)) or len(line.cells) != self.width)
 
     def names_all_numbers(self, line: Line) -> bool:
         return len(self._words(line)) == len(self._numeric) > 0
@@ -65,7 +69,7 @@ class Body:
         rest = [other for other in self._rows if other is not line]
         categorical = [at for at in self._textual if 2 * len({other.cells[at] for other in rest}) <= len(rest)]
         if self._numeric:
-            is_alone = bool(categorical) and not self._recurs(line)
+            is_alone = any(line.cells[at] for at in categorical) and not self._recurs(line)
             return bool(rest) and series.are_names(self._numbers(line), list(map(self._numbers, rest)), is_alone)
         if any(cell in self._categories for cell in line.cells if cell):
             return False

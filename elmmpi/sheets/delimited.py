@@ -17,6 +17,7 @@ from elmmpi.sheets.options import Choices, TextOptions
 from elmmpi.sheets.parsing import Parser
 from elmmpi.sheets.recipe import Recipe, require_few_columns
 from elmmpi.sheets.roles import unread_columns
+from elmmpi.sheets.separators import SEPARATORS, find_separator
 from elmmpi.sheets.sheet import NUMBERS, Kind, Sheet
 from elmmpi.sheets.streams import table_blocks
 
@@ -28,7 +29,7 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     raw = _start(path, options)
     text = decode(raw)
     is_one_number = earlier is not None and earlier.decimal == "," and len(earlier.of("input")) == 1
-    separator = options.separator or dialect.find_separator(text, path, options.decimal == "," or is_one_number)
+    separator = options.separator or find_separator(text, path, options.decimal == "," or is_one_number)
     lines = _sample(text, separator, path)
     require_few_columns(width := dialect.usual_width(lines), path)
     top = find_top(path, lines, width, separator, _clues(options, choices, earlier))
@@ -36,7 +37,7 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
         raise InputError(f"{path} has no rows" + (" below its header." if top.header else "."))
     rows = [line.cells for line in top.rows if len(line.cells) == width]
     if separator == "," and options.header is not False and options.decimal != ".":
-        _require_no_bare_decimal_commas(path, top, rows, is_quoted='"' in text)
+        _require_no_bare_decimal_commas(path, top, rows, text)
     names = top.names
     columns = [[row[at] for row in rows] if at < width else [] for at in range(len(names or ()) or width)]
     used = _used(columns, names, earlier)
@@ -55,10 +56,11 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     notation = Notation(options.decimal, True) if options.decimal else find_notation(parser, numbers, usual)
     note = joined(
         ", ",
-        dialect.SEPARATORS.get(separator, repr(separator)) if width > 1 else "one column",
+        SEPARATORS.get(separator, repr(separator)) if width > 1 else "one column",
         f"header in line {top.header.number}" if top.header else "no header",
         notation.decimal == "," and "decimal commas",
         text.encode() != raw and "Windows-1252",
+        not names and used[-1] < width - 1 and "without its empty last column",
         options.footer and f"a footer of {options.footer}",
     )
     batches, skipped = replace(parser, notation=notation).batches, tuple(line.number for line in top.skipped)
@@ -79,8 +81,10 @@ def _start(path: str, options: TextOptions) -> bytes:
         for block in islice(blocks, 16):
             if (raw := raw + block).count(b"\n") >= _LEAST_ROWS:
                 break
-    if b"\0" in raw:
-        raise InputError(f"{path} has NUL bytes, so it is no text table. If it is UTF-16, give --encoding utf-16-le.")
+    if raw.count(b"\0") > len(raw) / 10:
+        raise InputError(
+            f"{path} has many NUL bytes, so it is no text table. If it is UTF-16, give --encoding utf-16-le."
+        )
     return raw
 
 
@@ -95,16 +99,16 @@ def _sample(text: str, separator: str, path: str) -> list[Line]:
     return lines
 
 
-def _require_no_bare_decimal_commas(path: str, top: Top, rows: list[list[str]], is_quoted: bool) -> None:
+def _require_no_bare_decimal_commas(path: str, top: Top, rows: list[list[str]], text: str) -> None:
     """They split each number in two, so the header comes out narrower than the rows and passes for a title."""
     line = top.header or next(reversed(top.skipped), None)
-    if not line or not rows or is_quoted or line.cells[0].startswith("#"):
+    if not line or not rows or '"' in text or re.search(r"\d ?, [-\d]", text) or line.cells[0].startswith("#"):
         return
     filled = max(sum(map(bool, row)) for row in rows)
-    has_only_whole = not any("." in cell for row in rows for cell in row) and all(
-        cells.is_number(row[0]) for row in rows
+    could_be_split = not any("." in cell for row in rows for cell in row) and all(
+        cells.is_number(row[0]) and any(map(str.isdigit, row[1:])) for row in rows
     )
-    if filled / 2 <= len(line.cells) < filled and has_only_whole:
+    if filled / 2 <= len(line.cells) < filled and could_be_split:
         raise InputError(
             f"{path}, line {line.number} has fewer cells than the rows. If their commas are also decimal marks, save "
             "it with semicolons. If they are not, give --decimal ."

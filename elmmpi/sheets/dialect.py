@@ -1,17 +1,14 @@
-"""How a text file separates its cells, and splitting it accordingly."""
+"""Splitting text into lines of cells."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from elmmpi.settings.errors import InputError
 from elmmpi.sheets.cells import is_number
 
-SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_JUDGED_ROWS, _JUDGED_CELLS = 100, 50
 _FORCED_TEXT = re.compile(r'="(.*)"')
 csv.field_size_limit(2**26)
 
@@ -69,39 +66,6 @@ def usual_width(lines: list[Line]) -> int:
     for position, line in enumerate(lines, 1):
         weights[len(line.cells)] += position * (1 if line.filled > 1 else 0.01)  # type: ignore[assignment]
     return weights.most_common(1)[0][0]
-
-
-def find_separator(text: str, path: str, commas_are_decimal: bool) -> str:
-    """The one that gives rows of equal length, with the most digits in whole cells. Of equals, the comma is late.
-
-    If `commas_are_decimal`, lines such as 1,5 are one column.
-    """
-    if stated := re.match(r'\s*"?sep=(.)"?\r?\n', text):  # Excel's hint
-        return stated[1]
-
-    def merit(separator: str) -> tuple[bool, float, float]:
-        try:
-            lines = list(islice(split(text, separator, path), _JUDGED_ROWS))
-        except InputError:
-            return False, -1, 0
-        lines = lines[len(lines) // 2 :]
-        cells = [cell for line in lines for cell in line.cells[:_JUDGED_CELLS] if cell]
-        numbers = list(filter(is_number, cells))
-        if not lines or ((width := usual_width(lines)) == 1 and not (commas_are_decimal and numbers == cells)):
-            return False, -1, 0
-        share = sum(len(line.cells) == width for line in lines) / len(lines)
-        # Spaces also split phrases, times and padded cells.
-        has_decimals = sum("," in cell[:-1] for cell in numbers) >= 2 * len(lines) and "\t" not in text
-        if separator == " " and numbers != cells and not has_decimals:
-            numbers = []
-        return share >= 0.5, round(_digits(numbers) / max(_digits(cells), 1), 2), share
-
-    best = max(SEPARATORS, key=merit)
-    return best if merit(best)[0] else ","
-
-
-def _digits(cells: list[str]) -> int:
-    return sum(map(str.isdigit, "".join(cells)))
 
 
 def _are_rows(lines: list[str], separator: str, width: int) -> bool:

@@ -43,6 +43,8 @@ def find_top(path: str, lines: list[Line], width: int, separator: str, clues: Cl
             return True
         if header:
             return body.is_units(line)
+        if body.is_note(line):
+            return True
         return not (
             body.is_full(line) or body.is_row(line) or 2 * sum(map(is_number, line.cells)) > max(line.filled, 2)
         )

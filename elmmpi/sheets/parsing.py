@@ -119,7 +119,10 @@ class Parser:
         block = block if block.isascii() else decode(block).encode()
         block = dialect.squeezed(block) if self.separator == " " else block
         has_quotes = b'"' in block
-        if has_quotes and (block.count(b'"') % 2 or b'="' in block or f'{self.separator} "'.encode() in block):
+        has_odd_quotes = has_quotes and (
+            block.count(b'"') % 2 or b'="' in block or f'{self.separator} "'.encode() in block
+        )
+        if has_odd_quotes or b"\0" in block:
             return None
         names = [f"f{position}" for position in range(self.width)]
         table = pyarrow.csv.read_csv(
@@ -149,6 +152,11 @@ class Parser:
     def _lines(self, block: bytes, first: int) -> list[Line]:
         """Without comments, and without the header where files were joined end to end."""
         text, unused = decode(block), self._unused
+        if "\0" in text:
+            number = first + text.count("\n", 0, text.index("\0"))
+            raise InputError(
+                f"{self.path}, line {number} has a NUL byte, so part of it may be lost. Mend or remove it."
+            )
         lines = list(dialect.split(text, self.separator, self.path, first))
         if any(line.is_several for line in lines) or text.count('"') % 2:
             lines = list(dialect.split(text, self.separator, self.path, first, strict=True))

@@ -130,7 +130,7 @@ def _at_the_edge(session: Session, search: Search, is_large: bool) -> str:
         return "The network predicts those rows hardly better than their mean does"
     if session.config.solver.precision == "mixed":
         return "A smaller one needs solver.precision: double"
-    return "The targets seem to be free of noise, or those rows have copies in training"
+    return "The targets seem to be free of noise or too rough for this network.gain, or those rows recur in training"
 
 
 def assessed(run: Run, search: Search, trial: Trial, ridge_curve: list[dict[str, Any]]) -> Run:

@@ -107,6 +107,7 @@ def test_a_dressed_number_has_its_value_or_is_none(notation, cell, value):
     [
         ("a;y\n1,234;1\n2,500;2\n", ["decimals or thousands"], ["--decimal", ","], [1.234, 2.5]),
         ("a;y\n1.234;1\n2.500;2\n", ["decimals or thousands"], ["--decimal", ","], [1234, 2500]),
+        ("u 1,5\nv 2,25\n", ["at its comma or at its spaces"], ["--separator", ","], [1, 0, 0, 1]),
         ("a\ty\n950\t1\n1.200\t2\n", ["column 0 (a): 1.200 could"], ["--decimal", ","], [950, 1200]),
         ("0,1,2\n5,3,1\n7,1,0\n", ["line 1", "header or a row"], ["--header"], [5, 3, 7, 1]),
         ("0,1,2\n5,3,1\n7,1,0\n", ["line 1", "header or a row"], ["--no-header"], [0, 1, 5, 3, 7, 1]),
@@ -157,6 +158,7 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
         ("3,0,7\n" + "0.5,0.25,1.5\n" * 9, "header or a row"),
         ("rare,1,2,3\n" + "u,4,1,1\nv,5,8,2\n" * 9, "header or a row"),
         ("0,1\n" + "0.5,0.25\n" * 9, "header or a row"),
+        (TEXT + "1,te\0\0,2,a\n", "line 26 has a NUL byte"),
         (HEADER, "no rows"),
         ("\n", "is empty"),
         (gzip.compress(TEXT.encode())[:-20], "cannot be read"),
