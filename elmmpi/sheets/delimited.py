@@ -46,8 +46,7 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     has_index = names is not None and names[used[0]] in ("", "Unnamed: 0")
     unique = _unique([names[at] for at in used], has_index) if names else None
     flags = {at for at, column in enumerate(columns) if any(map(cells.is_flag, column))}
-    header = top.header.cells if top.header else None
-    parser = Parser(path, options, separator, Notation(), top.rows[0].number, width, used, unique, header, flags)
+    parser = Parser(path, options, separator, Notation(), top.rows[0].number, width, used, unique, top.repeated, flags)
     sheet = Sheet(path, unique, tuple(map(_kind, columns)), parser.batches, indexes=(0,) if has_index else ())
 
     unread = unread_columns(sheet, choices, earlier)
@@ -72,7 +71,12 @@ def _clues(options: TextOptions, choices: Choices, earlier: Recipe | None) -> Cl
     columns = earlier.columns if earlier else ()
     names += [column.name for column in columns] if earlier and earlier.named else []
     categories = {word for column in columns for word in column.categories}.difference(names)
-    return Clues(options.header, names, categories, len(earlier.of("input") if earlier else names))
+    unread = [*choices.drop, *choices.text]
+    if earlier and earlier.named:
+        unread += [
+            one.name for one in columns if (one.is_text or one.role == "dropped") and not cells.is_number(one.name)
+        ]
+    return Clues(options.header, names, categories, len(earlier.of("input") if earlier else names), unread)
 
 
 def _start(path: str, options: TextOptions) -> bytes:

@@ -33,7 +33,7 @@ class Line:
 
     def is_comment(self, width: int) -> bool:
         """Or Markdown's fence. A whole row may begin with # too, as an id."""
-        is_phrase = self.cells[0].partition(" ")[0] == "#" and not any(map(is_number, self.cells))
+        is_phrase = self.cells[0] == "#" and not any(map(is_number, self.cells))
         return self.cells[0].startswith(("#", "```")) and (len(self.cells) != width or self.filled == 1 or is_phrase)
 
 
@@ -71,8 +71,9 @@ def usual_width(lines: list[Line]) -> int:
 def _are_rows(lines: list[str], separator: str, width: int) -> bool:
     """Whether the first and the last line of a quoted cell are whole rows, as where a quote stands for ditto."""
     first, last = ([cell.strip() for cell in line.split(separator)] for line in (lines[0], lines[-1]))
-    are_alike = (a == b == '"' or (is_number(a) and is_number(b)) for a, b in zip(first, last, strict=False))
-    return len(first) == len(last) >= width and any(are_alike)
+    if not len(first) == len(last) >= width or list(map(is_number, first)) != list(map(is_number, last)):
+        return False
+    return any(map(is_number, first)) or ('"' in first and '"' in last)
 
 
 def _bare(cell: str) -> str:

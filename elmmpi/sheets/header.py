@@ -3,7 +3,7 @@
 A line that may be a damaged row is never skipped, so that the reader names its fault.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -22,6 +22,12 @@ class Clues:
     categories: Collection[str]
     inputs: int
     """How many of the names a header has at least, if it has only known ones."""
+    unread: Collection[str]
+    """The names or positions of columns that are not read as numbers."""
+
+    def unread_among(self, names: Sequence[str]) -> set[int]:
+        words = {word.casefold() for word in self.unread}
+        return {at for at, name in enumerate(names) if words & {name.casefold(), str(at), str(at - len(names))}}
 
 
 @dataclass(frozen=True)
@@ -31,18 +37,23 @@ class Top:
     """'' where a column has none."""
     skipped: list[Line]
     rows: list[Line]
+    repeated: list[str] | None
+    """A later line with these cells is the header again."""
 
 
 def find_top(path: str, lines: list[Line], width: int, separator: str, clues: Clues) -> Top:
-    body = Body(lines, width, clues.categories)
+    body = Body(lines, width, clues.categories, clues.unread_among([""] * width))
     header = None if clues.has_header is False else _Search(path, lines, body, separator, clues).header()
+    names = _names(header, width) if header else None
+    if header and names and len(header.cells) < body.extent:
+        names = ["", *names[:-1]]
     below = lines[lines.index(header) + 1 :] if header else lines
 
     def is_skipped(line: Line) -> bool:
         if line.is_comment(width):
             return True
-        if header:
-            return body.is_units(line)
+        if names:
+            return body.is_units(line, clues.unread_among(names))
         if body.is_note(line):
             return True
         return not (
@@ -50,10 +61,8 @@ def find_top(path: str, lines: list[Line], width: int, separator: str, clues: Cl
         )
 
     rows = below[_first(below, lambda line: not is_skipped(line)) :]
-    names = _names(header, width) if header else None
-    if header and names and len(header.cells) < body.extent:
-        names = ["", *names[:-1]]
-    return Top(header, names, [line for line in lines[: len(lines) - len(rows)] if line is not header], rows)
+    skipped = [line for line in lines[: len(lines) - len(rows)] if line is not header]
+    return Top(header, names, skipped, rows, header.cells if header and not body.is_common(header) else None)
 
 
 class _Search:
@@ -77,7 +86,7 @@ class _Search:
         first = lines[start]
         if self._is_certain or self._mentions(first) > max(map(self._mentions, lines[start + 1 :]), default=0):
             return first
-        if (is_header := body.is_unlike_the_rest(first)) is None:
+        if (is_header := body.is_unlike_the_rest(first)) is None or (not is_header and self._mentions(first)):
             raise self._doubt(first)
         return first if is_header else None
 

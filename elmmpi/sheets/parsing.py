@@ -140,7 +140,7 @@ class Parser:
             part = batch.select(range(count))
             part = part.cast(pa.schema([(name, pa.float64()) for name in part.schema.names])) if self.flags else part
             numbers = part.to_tensor(null_to_nan=True).to_numpy()
-        elif self.header and any(pc.any(pc.is_in(column, pa.array(self.header))).as_py() for column in texts):
+        elif self.header and any(pc.is_in(column, pa.array(self.header)).true_count for column in texts[:1]):
             return None  # with no column of numbers, nothing else would show a repeated header
         # A line of separators alone is blank, and not a row of gaps.
         maybe_blank = np.flatnonzero(np.isnan(numbers[:, :1]).all(axis=1))

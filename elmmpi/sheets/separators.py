@@ -1,6 +1,7 @@
 """Which character separates a text table's cells."""
 
 import re
+from dataclasses import dataclass, field
 from itertools import islice
 
 from elmmpi.settings.errors import InputError
@@ -11,18 +12,34 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": 
 _JUDGED_ROWS, _JUDGED_CELLS = 100, 50
 
 
-def find_separator(text: str, path: str, commas_are_decimal: bool) -> str:
-    """The one that gives rows of equal length, with the most digits in whole cells. Of equals, the comma is late.
+@dataclass(frozen=True, order=True)
+class _Merit:
+    is_even: bool = False
+    """Most rows come out equally long."""
+    lead: int = 0
+    """Less the lines above them. A header fits only the right separator."""
+    digits: float = 0
+    """The share of the digits that are in cells which are numbers."""
+    share: float = 0
+    numbers: float = field(default=0, compare=False)
+    """The share of the cells that are."""
 
-    If `commas_are_decimal`, lines such as 1,5 are one column.
-    """
+
+def find_separator(text: str, path: str, commas_are_decimal: bool) -> str:
+    """Of equals, the comma is late. If `commas_are_decimal`, lines such as 1,5 are one column."""
     if stated := re.match(r'\s*"?sep=(.)"?\r?\n', text):  # Excel's hint
         return stated[1]
     lines = {separator: _first_lines(text, separator, path) for separator in SEPARATORS}
-    merits = {separator: _merit(lines[separator], separator, commas_are_decimal) for separator in SEPARATORS}
-    best = max(SEPARATORS, key=merits.__getitem__)
-    best = best if merits[best][0] else ","
-    return " " if best == "," and merits[" "][0] and _has_decimal_commas(lines[" "], path) else best
+    merits = {separator: _merit(lines[separator], commas_are_decimal) for separator in SEPARATORS}
+    spaces = merits.pop(" ")
+    best = max(merits, key=merits.__getitem__)
+    merit, best = merits[best], best if merits[best].is_even else ","
+    if not spaces.is_even or (merit.is_even and spaces.lead < merit.lead):
+        return best
+    # Spaces also split phrases, times and padded cells, so they must do clearly better.
+    if spaces.digits > merit.digits and spaces.numbers >= (1 if merit.digits else 0.75):
+        return " "
+    return " " if (best == "," and _has_decimal_commas(lines[" "], path)) or not merit.is_even else best
 
 
 def _first_lines(text: str, separator: str, path: str) -> list[Line]:
@@ -32,16 +49,17 @@ def _first_lines(text: str, separator: str, path: str) -> list[Line]:
         return []
 
 
-def _merit(lines: list[Line], separator: str, commas_are_decimal: bool) -> tuple[bool, float, float]:
+def _merit(lines: list[Line], commas_are_decimal: bool) -> _Merit:
     rows = lines[len(lines) // 2 :]
     cells = [cell for line in rows for cell in line.cells[:_JUDGED_CELLS] if cell]
     numbers = list(filter(is_number, cells))
-    if not rows or ((width := usual_width(rows)) == 1 and not (commas_are_decimal and numbers == cells)):
-        return False, -1, 0
-    if separator == " " and numbers != cells:  # spaces also split phrases, times and padded cells
-        numbers = []
+    if not cells or ((width := usual_width(rows)) == 1 and not (commas_are_decimal and numbers == cells)):
+        return _Merit()
     share = sum(len(line.cells) == width for line in rows) / len(rows)
-    return share >= 0.5, round(_digits(numbers) / max(_digits(cells), 1), 2), share
+    fits = [len(line.cells) == width for line in lines if not line.cells[0].startswith("#")]
+    above = next((at for at in range(len(fits)) if all(fits[at : at + 3])), len(fits))
+    digits = round(_digits(numbers) / max(_digits(cells), 1), 2)
+    return _Merit(share >= 0.5, -above, digits, share, len(numbers) / len(cells))
 
 
 def _has_decimal_commas(lines: list[Line], path: str) -> bool:

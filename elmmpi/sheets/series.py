@@ -28,7 +28,7 @@ def are_names(first: list[str], rows: list[list[str]], is_alone: bool) -> bool |
     counts = step == 1 and first[0] in ("0", "1")
     if is_short:
         return None if counts and (stands_out or is_alone) else False
-    if (stands_out and step > 0) or (is_long and step) or (is_alone and counts and first[0] == "0"):
+    if (stands_out and step > 0) or (is_long and step) or (is_alone and counts and (first[0] == "0" or len(first) > 3)):
         return True
     return None if stands_out or is_alone or counts else False
 

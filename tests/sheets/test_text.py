@@ -152,6 +152,8 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
         ("x\n1,5\n2,25\n", "decimal marks"),
         ('v,a,y\n"1,2",1.234,1\n"3,4",2.345,0\n', "decimals or thousands"),
         ("a,y\n1.5,1\n2.5,0\nlost,1\nunknown,0\nlost,1\n", "line 4, column 0 (a) is 'lost'"),
+        ("A1,,\nA2,1.5,2\nA3,2.5,3\n", "line 1, column 1"),
+        ("K,spades,win\n" + "1,spades,win\n2,clubs,loss\n" * 3, "header or a row"),
         ("1.5,\n2.5,3\n3.5,1\n", "line 1, column 1"),
         ("red,,\nblue,1.5,3\nred,2.5,1\n", "line 1, column 1"),
         ("a,y\n#DIV/0!,#DIV/0!\n1.5,2\n2.5,3\n3.5,1\n", "line 2, column 0"),
@@ -264,6 +266,19 @@ def test_numbers_can_be_a_header(desk, names, index):
     assert np.array_equal(desk.read("X"), table) and desk.read("X_names").tolist() == list(map(str, names))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,a,y,,\n7,1,u,,\n8,2,v,check,this\n9,3,u,,\n6,4,v,,\n",
+        "id,a,y,,\nC53,NA,,,\n54,2,v,check,this\n55,3,u,,\n56,4,v,,\n",
+        "id,a,y,,\nk,u,u,,\nl,u,v,check,this\nm,v,u,,\nn,u,v,,\n",
+    ],
+)
+def test_notes_beside_the_rows_and_an_odd_first_id_cost_no_row(desk, text):
+    desk.write(text).convert("--drop", "id", "--fill", 0).ok()
+    assert len(desk.read("X")) == 4
+
+
 def test_frames_that_pandas_numbered_one_by_one_have_a_header(desk):
     values = np.random.default_rng(0).random((9, 4))
     desk.write(pd.DataFrame(values, columns=[0, 1, 2, 0]).to_csv(index=False)).convert().ok()
@@ -300,6 +315,18 @@ def test_an_earlier_table_settles_what_a_short_one_leaves_open(desk, first, late
         ("a;b;y\nu;v;1,5\nu;w;2,25\nu;v;3,75\n", [], [1, 1, 0, 1, 0, 1, 1, 1, 0]),
         ("Log,,\nSamples:,20,\n,,\nid,a,y\nu,1,2\nv,3,4\nw,5,9\n", ["--drop", 0], [1, 3, 5]),
         ("id,2019,2020,2021\nu,4469,7935,2\nv,1,30000,4\n", ["--drop", 0], [4469, 7935, 1, 30000]),
+        (
+            "1,A/5 211,7.25,S\n2,1138,53.5,S\n3,3734,8.5,S\n4,3308,8.25,Q\n",
+            ["--drop", 0, "--drop", 1],
+            [7.25, 53.5, 8.5, 8.25],
+        ),
+        ("Re:,3,1\nHi,4,0\nHi,5,1\n", ["--drop", 0], [3, 4, 5]),
+        ("ids,y\n" + "1|7|3,u\n5|9|4,v\n" * 2, [], [1, 0, 0, 1] * 2),
+        ("p,y\n70 80 82 7,0\n15 15 14 1,2\n", [], [0, 1, 1, 0]),
+        ('18.0  8  307.0\t"a car"\n15.0  6  150.5\t"a bus"\n', [], [18, 8, 307, 15, 6, 150.5]),
+        ('a,t,b,y\n1,"ok",5,1\n2,"Good, cheap, fast\n2, maybe",4,1\n3,"no",1,0\n', ["--drop", "t"], [1, 5, 2, 4, 3, 1]),
+        ("u,v\n" + "u,w\nx,v\nu,v\n" * 2, ["--header"], [1, 0, 0, 1, 1, 0] * 2),
+        ("u,v\nx,w\n" * 4, [], [1, 0, 0, 1] * 4),
         ("10%,50%,90%\n1,2,3.5\n", [], [1, 2]),
         ("1,2\n3,4\n5,6\n", ["--skip-lines", 2], [5]),
         ("a,y\n1,5,0\n2,7,1\n", ["--decimal", "."], [5, 7]),
