@@ -36,16 +36,14 @@ def class_weights(
     else:
         # A config's keys are text.
         names = {name: label for label in totals for name in _spellings(label)}
-        named, unknown = (
-            {names[name] for name in setting if name in names},
-            [name for name in setting if name not in names],
-        )
-        if unknown and not fixed and len(named) < len(totals):  # it may be a slip for one that is not named
+        given = {names[name]: weight for name, weight in setting.items() if name in names}
+        unknown = [name for name in setting if name not in names]
+        if unknown and not fixed and len(given) < len(totals):  # it may be a slip for one that is not named
             raise InputError(
                 f"solver.class_weight names '{unknown[0]}', which no training row has. "
                 f"The classes: {listing(sorted(totals))}. For one that comes later, name all of these too."
             )
-        factors = dict.fromkeys(totals, 1.0) | {names[name]: setting[name] for name in setting if name in names}
+        factors = dict.fromkeys(totals, 1.0) | given
     factors |= dict(fixed)
     if sum(factors[label] > 0 for label in totals) < 2:
         raise InputError("solver.class_weight must leave at least two classes with a weight above 0.")

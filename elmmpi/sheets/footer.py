@@ -71,10 +71,8 @@ def refusing_footers(batches: Iterable[Batch], width: int, path: str, left_out: 
     last: list[tuple[Batch, int]] = []
     for batch in reversed(held):
         first = max(len(batch.numbers) - _LAST_ROWS + len(last), 0)
-        above, last = (
-            above.with_rows(batch.numbers[:first]),
-            [(batch, row) for row in range(first, len(batch.numbers))] + last,
-        )
+        above = above.with_rows(batch.numbers[:first])
+        last[:0] = [(batch, row) for row in range(first, len(batch.numbers))]
     if (start := _start_of_footer(above, last, held)) is not None:
         batch, row = last[start]
         raise InputError(

@@ -54,11 +54,8 @@ def find_top(path: str, lines: list[Line], width: int, separator: str, clues: Cl
             return True
         if names:
             return body.is_units(line, clues.unread_among(names))
-        if body.is_note(line):
-            return True
-        return not (
-            body.is_full(line) or body.is_row(line) or 2 * sum(map(is_number, line.cells)) > max(line.filled, 2)
-        )
+        is_mostly_numbers = 2 * sum(map(is_number, line.cells)) > max(line.filled, 2)
+        return body.is_note(line) or not (body.is_full(line) or body.is_row(line) or is_mostly_numbers)
 
     rows = below[_first(below, lambda line: not is_skipped(line)) :]
     skipped = [line for line in lines[: len(lines) - len(rows)] if line is not header]

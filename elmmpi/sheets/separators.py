@@ -17,7 +17,7 @@ class _Merit:
     is_even: bool = False
     """Most rows come out equally long."""
     lead: int = 0
-    """Less the lines above them. A header fits only the right separator."""
+    """Minus the number of lines above them: a header fits only the right separator."""
     digits: float = 0
     """The share of the digits that are in cells which are numbers."""
     share: float = 0

@@ -37,9 +37,10 @@ class NeuronAdder:
         self._products = PanelProducts(sums.gram, sums.owners, known, sums.depth, sums.dtype)
 
     def add(self, span: Span, neurons: Layer) -> None:
+        """The neurons are in the precision of the sums' products."""
         sums, panel = self._sums, self._products.panel(len(neurons))
         shift: np.ndarray = sums.margins.shift[slice(*span)].astype(sums.dtype)
-        neurons.astype(sums.dtype).outputs(self._z, panel.T, sums.engine, shift)
+        neurons.outputs(self._z, panel.T, sums.engine, shift)
         self._products.add(panel, 1.0)
 
 

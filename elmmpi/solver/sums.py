@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmmpi.data.encoding import Encoding
-from elmmpi.network.layer import Engine, Layer
+from elmmpi.network.layer import Engine, Layer, Neurons
 from elmmpi.parallel import spans
 from elmmpi.parallel.spans import Span, Spans
 from elmmpi.parallel.team import Team
@@ -43,12 +43,23 @@ class SharedLayer:
     span: Span
     own: Layer
 
-    def pieces(self, wanted: Spans, longest: int) -> Iterator[tuple[Span, Layer]]:
-        """These neurons in order, a few at a time, on all ranks. Collective."""
-        origin = self.span[0]
-        for rank, block in enumerate(zip(self.edges, self.edges[1:], strict=False), self.team.root):
+    def pieces(self, wanted: Spans, longest: int, dtype: type = np.float64) -> Iterator[tuple[Span, Layer]]:
+        """These neurons in order, a few at a time, on all ranks. Collective.
+
+        They pass through one buffer, so a piece is valid until the next is asked for.
+        """
+        team, origin = self.team, self.span[0]
+        inputs = team.broadcast(len(self.own.groups[0].weights) if team.is_root else None)
+        buffer: np.ndarray = np.empty((min(longest, spans.total(wanted)), inputs + 1), dtype)
+        for rank, block in enumerate(zip(self.edges, self.edges[1:], strict=False), team.root):
             for start, stop in spans.pieces(spans.within(wanted, *block), longest):
-                yield (start, stop), self.team.broadcast(self.own.part(start - origin, stop - origin), rank)
+                placed = list(self.own.part(start - origin, stop - origin).placed()) if rank == team.rank else []
+                for at, group in placed:
+                    buffer[at, :-1], buffer[at, -1] = group.weights.T, group.bias
+                kinds = team.broadcast([(at, group.activation) for at, group in placed], rank)
+                team.share(buffer[: stop - start], rank)
+                groups = (Neurons(activation, buffer[at, :-1].T, buffer[at, -1]) for at, activation in kinds)
+                yield (start, stop), Layer(tuple(groups))
 
 
 @dataclass

@@ -105,7 +105,7 @@ class Streamer:
         adder, left = NeuronAdder(self.sums, known, self.rows), list(current.spans)
 
         def steps() -> Generator[int, None, None]:
-            for span, neurons in self.sums.hidden.pieces(current.spans, self.sums.depth):
+            for span, neurons in self.sums.hidden.pieces(current.spans, self.sums.depth, self.sums.dtype):
                 adder.add(span, neurons)
                 left[:] = spans.without(left, [span])
                 yield spans.total(left)

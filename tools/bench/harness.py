@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -102,11 +103,11 @@ class Bench:
         return self.elmmpi(ranks, "train", config, "--restart", name=name, threads=threads)
 
     def race(self, **runners: Callable[[], Any]) -> dict[str, list[Any]]:
-        """Repeat the runners in turn, so that a slow spell of the machine hits them all."""
+        """Repeat the runners in shuffled turns, so that a slow spell, or the wake of another, hits them all."""
         results: dict[str, list[Any]] = {name: [] for name in runners}
-        for _ in range(self.repeats):
-            for name, runner in runners.items():
-                results[name].append(runner())
+        for repeat in range(self.repeats):
+            for name in random.Random(repeat).sample(list(runners), len(runners)) if repeat else runners:
+                results[name].append(runners[name]())
         return results
 
 
