@@ -10,16 +10,17 @@ from elmmpi.settings.errors import InputError, joined
 from elmmpi.settings.text import decode
 from elmmpi.sheets import cells, dialect
 from elmmpi.sheets.cells import GAPS, Notation, holds_numbers
-from elmmpi.sheets.decimals import find_notation
+from elmmpi.sheets.decimals import find_notation, require_no_bare_decimal_commas
 from elmmpi.sheets.dialect import Line
-from elmmpi.sheets.header import Clues, Top, find_top
 from elmmpi.sheets.options import Choices, TextOptions
 from elmmpi.sheets.parsing import Parser
 from elmmpi.sheets.recipe import Recipe, require_few_columns
 from elmmpi.sheets.roles import unread_columns
 from elmmpi.sheets.separators import SEPARATORS, find_separator
 from elmmpi.sheets.sheet import NUMBERS, Kind, Sheet
+from elmmpi.sheets.start import Clues, Start
 from elmmpi.sheets.streams import table_blocks
+from elmmpi.sheets.top import find_top
 
 _SAMPLE_BYTES, _SAMPLE_CELLS, _LEAST_ROWS = 2**20, 20_000, 12
 
@@ -28,16 +29,15 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     """The columns that the user names, and an `earlier` table, settle what the file leaves open."""
     raw = _start(path, options)
     text = decode(raw)
-    is_one_number = earlier is not None and earlier.decimal == "," and len(earlier.of("input")) == 1
-    separator = options.separator or find_separator(text, path, options.decimal == "," or is_one_number)
+    separator = options.separator or find_separator(text, path, options.decimal, earlier)
     lines = _sample(text, separator, path)
     require_few_columns(width := dialect.usual_width(lines), path)
-    top = find_top(path, lines, width, separator, _clues(options, choices, earlier))
+    top = find_top(Start(path, lines, separator, options, Clues.of(choices, earlier)), width)
     if not top.rows:
         raise InputError(f"{path} has no rows" + (" below its header." if top.header else "."))
     rows = [line.cells for line in top.rows if len(line.cells) == width]
     if separator == "," and options.header is not False and options.decimal != ".":
-        _require_no_bare_decimal_commas(path, top, rows, text)
+        require_no_bare_decimal_commas(path, top, rows, text)
     names = top.names
     columns = [[row[at] for row in rows] if at < width else [] for at in range(len(names or ()) or width)]
     used = _used(columns, names, earlier)
@@ -50,6 +50,9 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     sheet = Sheet(path, unique, tuple(map(_kind, columns)), parser.batches, indexes=(0,) if has_index else ())
 
     unread = unread_columns(sheet, choices, earlier)
+    if not earlier:
+        columns = _with_first_values(columns, parser, unread)
+        sheet = replace(sheet, kinds=tuple(map(_kind, columns)))
     numbers = {at: column for at, column in enumerate(columns) if at not in unread and sheet.kinds[at] in NUMBERS}
     usual = earlier.decimal if earlier and separator != "," else None
     notation = Notation(options.decimal, True) if options.decimal else find_notation(parser, numbers, usual)
@@ -64,19 +67,6 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
     )
     batches, skipped = replace(parser, notation=notation).batches, tuple(line.number for line in top.skipped)
     return replace(sheet, batches=batches, notation=notation, note=note, skipped_lines=skipped)
-
-
-def _clues(options: TextOptions, choices: Choices, earlier: Recipe | None) -> Clues:
-    names = [word for word in (*choices.y, *choices.drop, *choices.text, *choices.keep) if not cells.is_number(word)]
-    columns = earlier.columns if earlier else ()
-    names += [column.name for column in columns] if earlier and earlier.named else []
-    categories = {word for column in columns for word in column.categories}.difference(names)
-    unread = [*choices.drop, *choices.text]
-    if earlier and earlier.named:
-        unread += [
-            one.name for one in columns if (one.is_text or one.role == "dropped") and not cells.is_number(one.name)
-        ]
-    return Clues(options.header, names, categories, len(earlier.of("input") if earlier else names), unread)
 
 
 def _start(path: str, options: TextOptions) -> bytes:
@@ -103,22 +93,6 @@ def _sample(text: str, separator: str, path: str) -> list[Line]:
     return lines
 
 
-def _require_no_bare_decimal_commas(path: str, top: Top, rows: list[list[str]], text: str) -> None:
-    """They split each number in two, so the header comes out narrower than the rows and passes for a title."""
-    line = top.header or next(reversed(top.skipped), None)
-    if not line or not rows or '"' in text or re.search(r"\d ?, [-\d]", text) or line.cells[0].startswith("#"):
-        return
-    filled = max(sum(map(bool, row)) for row in rows)
-    could_be_split = not any("." in cell for row in rows for cell in row) and all(
-        cells.is_number(row[0]) and any(map(str.isdigit, row[1:])) for row in rows
-    )
-    if filled / 2 <= len(line.cells) < filled and could_be_split:
-        raise InputError(
-            f"{path}, line {line.number} has fewer cells than the rows. If their commas are also decimal marks, save "
-            "it with semicolons. If they are not, give --decimal ."
-        )
-
-
 def _used(columns: list[list[str]], names: list[str] | None, earlier: Recipe | None) -> list[int]:
     """Without the empty, nameless columns that a spreadsheet leaves. With no header, that is only at the edges."""
     if names:
@@ -127,6 +101,18 @@ def _used(columns: list[list[str]], names: list[str] | None, earlier: Recipe | N
         return list(range(len(columns)))
     filled = [at for at, column in enumerate(columns) if any(column)] or [0]
     return list(range(filled[0], filled[-1] + 1))
+
+
+def _with_first_values(columns: list[list[str]], parser: Parser, unread: set[int]) -> list[list[str]]:
+    """The file is read on for those that have only gaps at its start, and so do not show their kind there."""
+    columns, gaps = list(columns), set(GAPS)
+    empty = {at for at, column in enumerate(columns) if at not in unread and gaps.issuperset(column)}
+    with closing(parser.cells_with(sorted(empty))) as blocks:
+        while empty and (block := next(blocks, None)):
+            for at in [at for at in empty if not gaps.issuperset(block[at])]:
+                columns[at] = block[at]
+                empty.remove(at)
+    return columns
 
 
 def _kind(column: Sequence[str]) -> Kind:

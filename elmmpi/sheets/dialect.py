@@ -17,8 +17,8 @@ csv.field_size_limit(2**26)
 class Line:
     number: int
     cells: list[str]
-    is_quoted: bool
-    """Its first cell is."""
+    text: str
+    """As it is written, up to the first line end."""
     is_several: bool
     """A quoted cell runs on over more lines."""
 
@@ -31,10 +31,15 @@ class Line:
         """Its cells up to the last that is filled."""
         return next(at for at in range(len(self.cells), 0, -1) if self.cells[at - 1])
 
+    @property
+    def is_marked(self) -> bool:
+        """As a comment, though a header or an id may be so too."""
+        return self.cells[0].startswith(("#", "```"))
+
     def is_comment(self, width: int) -> bool:
         """Or Markdown's fence. A whole row may begin with # too, as an id."""
         is_phrase = self.cells[0] == "#" and not any(map(is_number, self.cells))
-        return self.cells[0].startswith(("#", "```")) and (len(self.cells) != width or self.filled == 1 or is_phrase)
+        return self.is_marked and (len(self.cells) != width or self.filled == 1 or is_phrase)
 
 
 def split(text: str, separator: str, path: str, first_line: int = 1, strict: bool = False) -> Iterator[Line]:
@@ -49,7 +54,7 @@ def split(text: str, separator: str, path: str, first_line: int = 1, strict: boo
             if strict and is_several and _are_rows(rows[done : reader.line_num], separator, len(cells)):
                 raise csv.Error(f"it would join this row and those up to line {first_line + reader.line_num - 1}")
             if any(cells := [_bare(cell) for cell in cells]):
-                yield Line(first_line + done, cells, rows[done].startswith('"'), is_several)
+                yield Line(first_line + done, cells, rows[done], is_several)
             done = reader.line_num
     except csv.Error as error:
         raise InputError(f"{path}, line {first_line + done}: a quote is not closed, or is stray ({error}).") from None

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import pyarrow.compute as pc
@@ -16,8 +16,9 @@ _VERY_UNLIKELY, _UNLIKELY = 1e-5, 0.02
 _TOTAL = "(grand )?total|sum|summe|gesamt"
 # These may also be a category or a name, so the numbers must bear them out.
 _FIGURE = re.compile(
-    rf"(?i)((?P<total>{_TOTAL})|(?P<extreme>min|max)(imum)?|average|avg|mean|mittelwert|durchschnitt|moyenne"
-    r"|count|anzahl|n|median|sd|std|stdev|variance|\d\d%)s?(?P<more>\W.*)?"
+    rf"(?i)((?P<total>{_TOTAL})|((?P<min>min)|(?P<max>max))(imum)?|average|avg|mean|mittelwert|durchschnitt|moyenne"
+    r"|(?P<count>count|anzahl|n)|(?P<median>median)|(?P<deviation>sd|std|st(d|andard)?\W*dev(iation)?)"
+    r"|(?P<variance>var(iance)?)|\d\d%)s?(?P<more>\W.*)?"
 )
 
 
@@ -27,34 +28,58 @@ class _Summary:
 
     count: np.ndarray
     total: np.ndarray
+    squares: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
     @classmethod
     def empty(cls, width: int) -> "_Summary":
-        return cls(np.zeros(width), np.zeros(width), np.full(width, np.inf), np.full(width, -np.inf))
+        return cls(*(np.full(width, start) for start in (0.0, 0.0, 0.0, np.inf, -np.inf)))
 
     @np.errstate(all="ignore")
     def with_rows(self, numbers: np.ndarray) -> "_Summary":
+        low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
         count, total = len(numbers), numbers.sum(axis=0)
         if np.isnan(total).any():
-            count, total = count - np.isnan(numbers).sum(axis=0), np.nansum(numbers, axis=0)
-        low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
-        return _Summary(self.count + count, self.total + total, np.fmin(self.low, low), np.fmax(self.high, high))
+            count, numbers = count - np.isnan(numbers).sum(axis=0), np.where(np.isnan(numbers), 0, numbers)
+            total = numbers.sum(axis=0)
+        sums = self.count + count, self.total + total, self.squares + np.einsum("ij,ij->j", numbers, numbers)
+        return _Summary(*sums, np.fmin(self.low, low), np.fmax(self.high, high))
 
     @np.errstate(all="ignore")
     def is_shown_by(self, row: np.ndarray, label: re.Match[str] | None) -> bool:
         """Whether a row's numbers are figures of this summary, as far as they are written out, and not by chance."""
         if not (judged := np.isfinite(row) & (self.count >= _LEAST_ROWS_ABOVE)).any():
             return False
-        row, count, total, low, high = (one[judged] for one in (row, self.count, self.total, self.low, self.high))
-        slack, mean = 0.6 * _last_place(row) + 1e-9 * abs(row), total / count
+        row, above = row[judged], _Summary(*(one[judged] for one in astuple(self)))
+        slack = 0.6 * _last_place(row) + 1e-9 * abs(row)
+        figures = above._named_figures(label) if label and (above.high > above.low).any() else []
+        is_named = any((abs(row - figure) <= slack + doubt).all() for figure, doubt in figures)
+        return is_named or above._has_sums_or_means(row, slack, None if figures else label)
+
+    def _named_figures(self, label: re.Match[str]) -> list[tuple[np.ndarray, np.ndarray | float]]:
+        """What a row with this label may hold, give or take how much. A median is within a deviation of the mean."""
+        mean = self.total / self.count
+        lost = 1e-12 * mean**2
+        variances = [np.maximum(self.squares - self.total * mean, 0) / (self.count - less) for less in (0, 1)]
+        figures: dict[str, list[tuple[np.ndarray, np.ndarray | float]]] = {
+            "min": [(self.low, 0)],
+            "max": [(self.high, 0)],
+            "count": [(self.count, 0)],
+            "median": [(mean, np.sqrt(variances[0] + lost))],
+            "deviation": [(np.sqrt(variance), np.sqrt(lost)) for variance in variances],
+            "variance": [(variance, lost) for variance in variances],
+        }
+        return next((figures[name] for name in figures if label[name]), [])
+
+    def _has_sums_or_means(self, row: np.ndarray, slack: np.ndarray, label: re.Match[str] | None) -> bool:
+        count, total, low, high, mean = self.count, self.total, self.low, self.high, self.total / self.count
         is_mean, is_sum = abs(row - mean) <= slack, abs(row - total) <= np.fmin(slack * np.sqrt(count), 0.01 * abs(row))
         is_beyond = is_sum & (abs(row) > 2 * np.maximum(-low, high))
         spread = np.where(is_beyond, abs(row), np.minimum(mean - low, high - mean))
         chance = np.fmin(slack / abs(spread), 1)[is_mean | is_beyond].prod()
-        if label and label["extreme"]:
-            return bool((row == (low if label["extreme"].lower() == "min" else high)).all() and (high > low).any())
+        if not label and np.allclose(row, (low + high) / 2, rtol=1e-12, atol=0):  # a designed experiment's centre
+            return False
         if is_beyond.any() and ((label and label["total"]) or (is_sum.all() and chance < _UNLIKELY)):
             return True
         return bool((is_mean | is_sum).all() and chance < (_UNLIKELY if label else _VERY_UNLIKELY))
@@ -83,7 +108,7 @@ def refusing_footers(batches: Iterable[Batch], width: int, path: str, left_out: 
 
 
 def _start_of_footer(above: _Summary, last: list[tuple[Batch, int]], near: Sequence[Batch]) -> int | None:
-    """A footer may begin with labelled figures that cannot be checked, such as a median."""
+    """A footer may begin with labelled figures that cannot be checked, such as a quartile."""
     start = 0
     for position, (batch, row) in enumerate(last):
         label = _label(batch, row, near)

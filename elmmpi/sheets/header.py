@@ -1,147 +1,120 @@
-"""Where the rows of a text table begin, and what stands above them: titles, a header, units.
+"""Which line of a text table is its header, among titles, notes, units and the first rows."""
 
-A line that may be a damaged row is never skipped, so that the reader names its fault.
-"""
-
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
-from elmmpi.settings.errors import InputError, listing
-from elmmpi.sheets.body import Body
-from elmmpi.sheets.cells import is_number, is_word
+from elmmpi.settings.errors import InputError
+from elmmpi.sheets.body import CERTAIN, HEADER, ROW, Body, Look
+from elmmpi.sheets.cells import is_word
 from elmmpi.sheets.dialect import Line
+from elmmpi.sheets.start import Start
+from elmmpi.sheets.units import are_units, is_rule
 
 
 @dataclass(frozen=True)
-class Clues:
-    """What the user or an earlier table says about a file."""
-
-    has_header: bool | None
-    names: Collection[str]
-    categories: Collection[str]
-    inputs: int
-    """How many of the names a header has at least, if it has only known ones."""
-    unread: Collection[str]
-    """The names or positions of columns that are not read as numbers."""
-
-    def unread_among(self, names: Sequence[str]) -> set[int]:
-        words = {word.casefold() for word in self.unread}
-        return {at for at, name in enumerate(names) if words & {name.casefold(), str(at), str(at - len(names))}}
+class Header:
+    line: Line
+    names: list[str]
+    """One for each column, with '' where it has none, unless the line does not fit the rows."""
+    look: Look
+    mentions: int
+    """Of names that the clues give."""
 
 
-@dataclass(frozen=True)
-class Top:
-    header: Line | None
-    names: list[str] | None
-    """'' where a column has none."""
-    skipped: list[Line]
-    rows: list[Line]
-    repeated: list[str] | None
-    """A later line with these cells is the header again."""
-
-
-def find_top(path: str, lines: list[Line], width: int, separator: str, clues: Clues) -> Top:
-    body = Body(lines, width, clues.categories, clues.unread_among([""] * width))
-    header = None if clues.has_header is False else _Search(path, lines, body, separator, clues).header()
-    names = _names(header, width) if header else None
-    if header and names and len(header.cells) < body.extent:
-        names = ["", *names[:-1]]
-    below = lines[lines.index(header) + 1 :] if header else lines
-
-    def is_skipped(line: Line) -> bool:
-        if line.is_comment(width):
-            return True
-        if names:
-            return body.is_units(line, clues.unread_among(names))
-        is_mostly_numbers = 2 * sum(map(is_number, line.cells)) > max(line.filled, 2)
-        return body.is_note(line) or not (body.is_full(line) or body.is_row(line) or is_mostly_numbers)
-
-    rows = below[_first(below, lambda line: not is_skipped(line)) :]
-    skipped = [line for line in lines[: len(lines) - len(rows)] if line is not header]
-    return Top(header, names, skipped, rows, header.cells if header and not body.is_common(header) else None)
-
-
-class _Search:
-    def __init__(self, path: str, lines: list[Line], body: Body, separator: str, clues: Clues) -> None:
-        self._path, self._lines, self._body, self._separator = path, lines, body, separator
-        self._inputs = clues.inputs
-        self._is_certain, self._wanted = bool(clues.has_header), {name.casefold() for name in clues.names}
-
-    def header(self) -> Line | None:
-        lines, body = self._lines, self._body
-        start = _first(lines, body.is_row)
-        notes = lines[start : _first(lines, body.is_complete_row)]
-        above = [*filter(body.could_be_a_header, lines[:start])]
-        above += [line for line in notes if body.names_all_numbers(line) and all(line.cells != o.cells for o in above)]
-        if line := self._best(above):
-            if not self._is_called_for(line) and body.is_partly_a_row(line):
-                raise self._doubt(line)
-            return line
-        if start == len(lines):
-            return None
-        first = lines[start]
-        if self._is_certain or self._mentions(first) > max(map(self._mentions, lines[start + 1 :]), default=0):
-            return first
-        if (is_header := body.is_unlike_the_rest(first)) is None or (not is_header and self._mentions(first)):
-            raise self._doubt(first)
-        return first if is_header else None
-
-    def _best(self, candidates: list[Line]) -> Line | None:
-        """Of equals, the first after the last blank line: titles stand apart, and units follow the names."""
-        width, numbers = self._body.width, [0, *(line.number for line in self._lines)]
-        paragraphs = dict(zip(numbers[1:], accumulate(b > a + 1 for a, b in pairwise(numbers)), strict=True))
-
-        def promise(line: Line) -> tuple[int, ...]:
-            words = min(sum(map(is_word, line.cells)), width)
-            return self._mentions(line), self._fits(line), line.cells[0][:1] != "#", words, paragraphs[line.number]
-
-        line = max(candidates, key=promise, default=None)
-        if not line or self._fits(line):
-            return line
-        if len(line.cells) > width:  # the rows may lack their last cells, unless it is plainly a phrase
-            is_phrase = self._separator == " " or line.cells[0].startswith("#")
-            return None if is_phrase and not self._is_called_for(line) else line
-        if self._is_called_for(line):
-            raise InputError(
-                f"{self._path}, line {line.number} has {len(line.cells)} names for {self._body.extent} columns. Add "
-                "the one that is missing. If the rows' commas are also decimal marks, save it with semicolons."
-            )
+def find_header(start: Start, body: Body) -> Header | None:
+    wide = [one for one in _down_to_a_row(start, body) if one.line.filled >= max(body.filled - 1, min(body.filled, 2))]
+    candidates = [one for one in wide if one.mentions or one.look.points > ROW or _is_no_row(one, body)]
+    if not (candidates := candidates or (wide[:1] if start.options.header else [])):
         return None
-
-    def _fits(self, line: Line) -> bool:
-        """R gives no name to its column of row labels."""
-        body = self._body
-        if len(line.cells) >= body.extent:
-            return len(_names(line, body.width)) == body.width
-        rows = [row for row in self._lines if row.number > line.number and len(row.cells) == body.width]
-        labels = [row.cells[0] for row in rows]
-        are_labels = all(is_word(row.cells[0]) or (row.is_quoted and row.cells[0].isdigit()) for row in rows)
-        are_labels = are_labels or labels == [str(place + 1) for place in range(len(rows))]
-        is_one_short = len(line.cells) == body.extent - 1 and not line.cells[0].startswith("#")
-        return is_one_short and are_labels and len(set(labels)) == len(labels)
-
-    def _is_called_for(self, line: Line) -> bool:
-        return self._is_certain or self._mentions(line) > 0
-
-    def _mentions(self, line: Line) -> int:
-        names, wanted = [name.casefold() for name in _names(line, self._body.width) if name], self._wanted
-        is_all_known = len(set(names)) == len(names) >= max(self._inputs, 2) and wanted.issuperset(names)
-        return sum(name in wanted and (is_all_known or not is_number(name)) for name in names)
-
-    def _doubt(self, line: Line) -> InputError:
-        return InputError(
-            f"{self._path}, line {line.number} ({listing(line.cells, 6)}) could be a header or a row. Say which, with "
-            "--header or --no-header."
+    header = _best(candidates, start, body)
+    if not (start.options.header or header.mentions) and _is_a_phrase(header, start, body):
+        return None
+    if other := None if start.options.header else _what_else_it_could_be(header, start, body):
+        raise InputError(
+            f"{start.place(header.line)} could be a header or {other}. Say which, with --header or --no-header."
         )
+    if len(header.names) < body.width:
+        raise InputError(
+            f"{start.path}, line {header.line.number} has {len(header.names)} names for {body.extent} columns. Add the "
+            "one that is missing. If the rows' commas are also decimal marks, save it with semicolons."
+        )
+    return header
 
 
-def _names(line: Line, width: int) -> list[str]:
-    """At least `width`, and without the mark that NumPy, gnuplot or MATLAB puts before a header."""
+def _down_to_a_row(start: Start, body: Body) -> Iterator[Header]:
+    """Each line as a header, down to the first that is much like the rows."""
+    seen = set()
+    for line in start.lines:
+        if body.is_note(line):
+            continue
+        names = _names(line, start, body)
+        look = body.look(line, line.cells if len(line.cells) == body.width else names)
+        if line.text not in seen:
+            seen.add(line.text)
+            yield Header(line, names, look, start.clues.mentions(names))
+        is_whole = len(line.cells) == body.width and line.filled >= body.filled and not line.is_comment(body.width)
+        if is_whole and not look.begins_oddly and look.points < (ROW if look.has_words else HEADER):
+            return
+
+
+def _is_no_row(one: Header, body: Body) -> bool:
+    return one.look.has_words and len(one.line.cells) == body.width
+
+
+def _best(candidates: list[Header], start: Start, body: Body) -> Header:
+    """The first of those that have the most known names and fit the rows, unless it is a title above the next."""
+
+    def promise(one: Header) -> tuple[int, bool]:
+        return one.mentions, len(one.names) == body.width
+
+    most = max(map(promise, candidates))
+    header, *others = [one for one in candidates if promise(one) == most]
+    for other in others:
+        is_needed = other.look.has_words or header.line.extent < body.extent  # as it is no row, or as names are lacking
+        is_clear = other.look.points >= (HEADER if is_needed else CERTAIN)
+        is_weak = header.look.points < HEADER and start.options.skip_lines is None
+        is_title = is_weak or start.is_like_a_title(header.line, other.line)
+        if is_clear and is_title and not (are_units(other.names) or is_rule(other.names)):
+            header = other
+    return header
+
+
+def _is_a_phrase(header: Header, start: Start, body: Body) -> bool:
+    """One that does not fit the rows. But they may lack the last columns of a header that is longer."""
+    is_like_a_title = any(start.is_like_a_title(header.line, row) for row in body.rows[:1])
+    if len(header.names) == body.width:
+        return header.line.is_marked and not any(header.names[body.filled - 1 :])
+    return len(header.names) < body.width or start.separator == " " or is_like_a_title
+
+
+def _what_else_it_could_be(header: Header, start: Start, body: Body) -> str | None:
+    if header.mentions:  # a name that was given may also be a category
+        below = (start.clues.mentions(row.cells) for row in body.rows if row is not header.line)
+        return "a row" if header.look.points < HEADER and max(below, default=0) >= header.mentions else None
+    if header.look.points < HEADER:
+        return "a row"
+    return None if any(header.names[body.filled - 1 :]) else "a title"
+
+
+def _names(line: Line, start: Start, body: Body) -> list[str]:
+    """Without the mark that NumPy, gnuplot or MATLAB puts before a header."""
     first, *rest = line.cells[: line.extent]
-    names = rest if first in ("#", "%") and len(rest) >= width else [first.removeprefix("#").strip() or first, *rest]
-    return names + [""] * (width - len(names))
+    is_a_name = len(rest) < body.width and (start.separator != " " or _are_numbered(body.rows))
+    is_mark = first in ("#", "%") and not is_a_name
+    names = rest if is_mark else [first.removeprefix("#").strip() or first, *rest]
+    if len(line.cells) == body.extent - 1 and not line.is_marked and _have_labels(line, start, body):
+        names = ["", *names]
+    elif len(line.cells) - is_mark < body.extent:
+        return names
+    return names + [""] * (body.width - len(names))
 
 
-def _first(lines: list[Line], test: Callable[[Line], bool]) -> int:
-    return next((index for index, line in enumerate(lines) if test(line)), len(lines))
+def _have_labels(line: Line, start: Start, body: Body) -> bool:
+    """Whether the rows below a line begin with labels, to which R gives no name."""
+    rows = [row for row in start.lines if row.number > line.number and len(row.cells) == body.width]
+    are_labels = all(is_word(row.cells[0]) or (row.text[0] == '"' and row.cells[0].isdigit()) for row in rows)
+    return _are_numbered(rows) or (are_labels and len({row.cells[0] for row in rows}) == len(rows))
+
+
+def _are_numbered(rows: list[Line]) -> bool:
+    return all(row.cells[0] == str(place) for place, row in enumerate(rows, 1))

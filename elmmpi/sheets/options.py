@@ -13,9 +13,10 @@ class TextOptions:
     decimal: str | None = None
     encoding: str | None = None
     header: bool | None = None
-    skip_lines: int = 0
+    skip_lines: int | None = None
+    units: int | None = None
     footer: int | None = None
-    """How many last lines to leave out. With 0, none is suspected of being a footer."""
+    """How many lines to leave out: the first, those below the header, and the last. Then no more are suspected."""
 
 
 @dataclass(frozen=True)

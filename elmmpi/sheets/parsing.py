@@ -28,7 +28,7 @@ from elmmpi.sheets.sheet import BATCH_BYTES, Batch, place
 from elmmpi.sheets.streams import table_blocks
 
 _MOST_THREADS = 6
-_MARKED_CELLS = 2000
+_SAMPLED_CELLS = 2000
 _EDGES = "For notes above or below the table, see --skip-lines and --footer."
 
 
@@ -56,12 +56,20 @@ class Parser:
         batches, footer = self._parsed(numeric, textual), self.options.footer
         return batches if footer == 0 else refusing_footers(batches, len(numeric), self.path, footer or 0)
 
-    def marked_cells(self, columns: Sequence[int]) -> Generator[dict[int, list[str]], None, None]:
-        """Block by block, some of each column's cells that have a point or a comma."""
-        most = _MARKED_CELLS // max(len(columns), 1) + 1
-        for batch in self._parsed([], columns, lambda block: b"." in block or b"," in block) if columns else ():
-            marked = {at: texts.filter(pc.match_substring_regex(texts, "[.,]")) for at, texts in batch.texts.items()}
-            yield {at: texts.unique()[:most].to_pylist() for at, texts in marked.items()}
+    def cells_with(self, columns: Sequence[int], marks: str = "") -> Generator[dict[int, list[str]], None, None]:
+        """Block by block, some of each column's cells: those that have one of the `marks`, if any are given."""
+        most = _SAMPLED_CELLS // max(len(columns), 1) + len(GAPS)
+
+        def is_wanted(block: bytes) -> bool:
+            return any(mark.encode() in block for mark in marks) if marks else bool(block)
+
+        for batch in self._parsed([], columns, is_wanted) if columns else ():
+            distinct = {at: texts.unique() for at, texts in batch.texts.items()}
+            pattern = f"[{marks}]" if marks else "."
+            yield {
+                at: one.filter(pc.match_substring_regex(one, pattern))[:most].to_pylist()
+                for at, one in distinct.items()
+            }
 
     def _parsed(
         self, numeric: Sequence[int], textual: Sequence[int], is_wanted: Callable[[bytes], bool] = bool

@@ -7,6 +7,7 @@ from itertools import islice
 from elmmpi.settings.errors import InputError
 from elmmpi.sheets.cells import is_number
 from elmmpi.sheets.dialect import Line, split, usual_width
+from elmmpi.sheets.recipe import Recipe, as_category
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _JUDGED_ROWS, _JUDGED_CELLS = 100, 50
@@ -25,10 +26,16 @@ class _Merit:
     """The share of the cells that are."""
 
 
-def find_separator(text: str, path: str, commas_are_decimal: bool) -> str:
-    """Of equals, the comma is late. If `commas_are_decimal`, lines such as 1,5 are one column."""
+def find_separator(text: str, path: str, decimal: str | None, earlier: Recipe | None) -> str:
+    """Of equals, the comma is late. Lines such as 1,5 or New York are one column if an `earlier` table had only it."""
     if stated := re.match(r'\s*"?sep=(.)"?\r?\n', text):  # Excel's hint
         return stated[1]
+    inputs = earlier.of("input") if earlier else []
+    commas_are_decimal = decimal == "," or (earlier is not None and earlier.decimal == "," and len(inputs) == 1)
+    if len(inputs) == 1 and set(inputs[0].categories).intersection(
+        map(as_category, text.split("\n")[:_JUDGED_ROWS])
+    ) - {""}:
+        return next((separator for separator in SEPARATORS if separator not in text), ",")
     lines = {separator: _first_lines(text, separator, path) for separator in SEPARATORS}
     merits = {separator: _merit(lines[separator], commas_are_decimal) for separator in SEPARATORS}
     spaces = merits.pop(" ")
@@ -56,7 +63,7 @@ def _merit(lines: list[Line], commas_are_decimal: bool) -> _Merit:
     if not cells or ((width := usual_width(rows)) == 1 and not (commas_are_decimal and numbers == cells)):
         return _Merit()
     share = sum(len(line.cells) == width for line in rows) / len(rows)
-    fits = [len(line.cells) == width for line in lines if not line.cells[0].startswith("#")]
+    fits = [len(line.cells) == width for line in lines if not line.is_marked]
     above = next((at for at in range(len(fits)) if all(fits[at : at + 3])), len(fits))
     digits = round(_digits(numbers) / max(_digits(cells), 1), 2)
     return _Merit(share >= 0.5, -above, digits, share, len(numbers) / len(cells))
@@ -68,10 +75,11 @@ def _has_decimal_commas(lines: list[Line], path: str) -> bool:
     width, with_commas = usual_width(rows), [cell for line in rows for cell in line.cells if "," in cell]
     if 2 * len(with_commas) <= len(rows) or not all(is_number(cell) and cell[-1] != "," for cell in with_commas):
         return False
-    headers = [line.cells for line in lines if line.cells[0][:1] != "#" and not any(map(is_number, line.cells))]
+    headers = [line.cells for line in lines if not line.is_marked and not any(map(is_number, line.cells))]
     if headers and "," in "".join(headers[-1]):
         return False
-    if len(with_commas) > len(rows) or width > 3 or any(len(cells) == width for cells in headers):
+    has_quotes = any('" ' in line.text or ' "' in line.text for line in rows)
+    if len(with_commas) > len(rows) or width > 3 or has_quotes or any(len(cells) == width for cells in headers):
         return True
     raise InputError(
         f"{path}, line {rows[0].number} ({' '.join(rows[0].cells)}) could be split at its comma or at its spaces. Say "

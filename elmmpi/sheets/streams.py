@@ -73,7 +73,7 @@ def text_blocks(path: str, size: int, encoding: str | None = None) -> Generator[
 
 def table_blocks(path: str, size: int, options: TextOptions) -> Generator[bytes, None, None]:
     """`text_blocks` without the footer. First lines to skip become blank, so that the others keep their numbers."""
-    held, skip, footer = b"", options.skip_lines, options.footer or 0
+    held, skip, footer = b"", options.skip_lines or 0, options.footer or 0
     with closing(text_blocks(path, size, options.encoding)) as blocks:
         for block in blocks:
             if skip:

@@ -7,19 +7,12 @@ import io
 import re
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elmmpi.sheets.cells import COMMA, POINT, Notation
+from tests.sheets.drinks import BODY, EXPECTED, GERMAN, HEADER, ROWS, TEXT
 
-ROWS = [[1.5 * row - 4, ["café", "tea"][row % 3 == 1], 1000 + 7 * row % 11, "ab"[row % 2]] for row in range(24)]
-HEADER = "size,drink,count,label\n"
-BODY = "".join(",".join(map(str, row)) + "\n" for row in ROWS)
-TEXT = HEADER + BODY
-EXPECTED = np.array([[size, drink == "café", drink == "tea", count] for size, drink, count, _ in ROWS])
-GERMAN = TEXT.replace(",", ";").replace(".", ",")
 FORMS = {
     "plain": TEXT,
     "no header": BODY,
@@ -45,7 +38,12 @@ FORMS = {
     "padded title": "Drinks,,,\n,,,\n" + TEXT,
     "title, no header": "Drinks\n" + BODY,
     "units": HEADER + "ml,,pieces,\n" + BODY,
-    "dashes for units": HEADER + "-,,-,\n" + BODY,
+    "a dash among the units": HEADER + "ml,-,-,-\n" + BODY,
+    "types among the units": HEADER + "ml,text,1,text\n" + BODY,
+    "a title as wide as the header": "Drinks, hot, cold, all\n" + TEXT,
+    "a phrase as wide as the header": "Drinks sold last week\n" + TEXT.replace(",", " "),
+    "a comment as wide as the rows, no header": "# drinks last week\n" + BODY.replace(",", " "),
+    "settings above the header": "Till,7,,\nClerk,Kim,,\n" + TEXT,
     "a comment as wide as the table": "# made by me, in May, at home, twice\n" + TEXT,
     "a repeating index": "," + HEADER + "".join(f"{row % 2},{line}\n" for row, line in enumerate(BODY.splitlines())),
     "comments": "# made by hand\n# " + TEXT.replace("a\n", "a\n# checked\n", 1),
@@ -77,29 +75,6 @@ def test_every_form_reads_like_the_plain_file(desk, small_blocks, form):
     assert desk.read("y").tolist() == [row[-1] for row in ROWS]
     if "no header" not in form:
         assert desk.read("X_names").tolist() == ["size", "drink=café", "drink=tea", "count"]
-
-
-@pytest.mark.parametrize(
-    ("notation", "cell", "value"),
-    [
-        (POINT, "1,234.5", 1234.5),
-        (POINT, "($1,200)", -1200),
-        (POINT, "−12.5%", -0.125),
-        (POINT, "1.5D+02", 150),
-        (POINT, "1'234", 1234),
-        (COMMA, "1.234", 1234),
-        (COMMA, "1\u202f234,5 €", 1234.5),
-        (Notation(), "1,234", None),
-        (Notation(), "1,234.5", 1234.5),
-        (POINT, "1,5", None),
-        (COMMA, "1.5", None),
-        (POINT, "1_0", None),
-        (POINT, "1.2.3", None),
-        (POINT, "--1", None),
-    ],
-)
-def test_a_dressed_number_has_its_value_or_is_none(notation, cell, value):
-    assert notation.number(cell) == value
 
 
 @pytest.mark.parametrize(
@@ -142,7 +117,6 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
         (TEXT + '1,",2,a\n3,",4,b\n', "line 26: a quote is not closed, or is stray (it would join"),
         (TEXT + '1,tea,2,"\n3,tea,4,"\n', "up to line 27"),
         (TEXT + '1,"big,2,a\n3,7",4,b\n', "up to line 27"),
-        (HEADER + "big,milk,many,c\n" + BODY, "line 2, column 0 (size) is 'big'"),
         (HEADER + "#1,tea,,a\n" + BODY, "line 2, column 0 (size) is '#1'"),
         ("?,tea,,a\n" + BODY, "line 1, column 0"),
         (TEXT + '1,"tea,2,a\n2,tea,2,a\n3,"tea,4,b\n', "line 26: a quote is not closed"),
@@ -171,74 +145,6 @@ def test_a_damaged_file_is_refused_with_its_place(desk, small_blocks, text, phra
     desk.write(text).convert("--y", -1).refused(phrase)
 
 
-@pytest.mark.parametrize("separator", [";", "\t"])
-@pytest.mark.parametrize(
-    ("first", "last", "expected"),
-    [
-        ("7", "1.500", None),
-        ("1,500", "7", None),
-        ("7", "2,5", [7, 2.5]),
-        ("7", "2.5", [7, 2.5]),
-        ("1.500", "2,5", [1500, 2.5]),
-        ("1,500", "0,125", [1.5, 0.125]),
-        ("1,500", "1,000,000", [1500, 1e6]),
-    ],
-)
-def test_the_decimal_mark_is_found_however_late_it_shows(desk, small_blocks, separator, first, last, expected):
-    cells = [first, *map(str, range(80)), last]
-    desk.write("".join(f"{cell}{separator}St. {'ab'[row % 2]}\n" for row, cell in enumerate(["x", *cells])))
-    if expected is None:
-        desk.convert("--y", -1).refused("column 0 (x)", "decimals or thousands")
-    else:
-        desk.convert("--y", -1).ok()
-        assert desk.read("X")[[0, -1], 0].tolist() == expected
-
-
-@pytest.mark.parametrize(
-    "footer",
-    [
-        [("Total", "count")],
-        [("", "sum")],
-        [("all", "mean")],
-        [("Average", "whole mean")],
-        [("Count", "count"), ("SD", "std"), ("Mean", "mean")],
-        [("Total 2024", "sums and a ratio")],
-        [("Min", "min"), ("Max", "max"), ("Spread", "std")],
-    ],
-    ids=str,
-)
-def test_a_footer_that_looks_like_rows_is_told_by_its_numbers(desk, small_blocks, footer):
-    table = pd.DataFrame(np.random.default_rng(0).normal(50, 9, (40, 3)).round(2), columns=list("abc"))
-    figures = table.agg(["count", "sum", "mean", "min", "max", "std"]).round(2)
-    figures.loc["whole mean"] = table.mean().round()
-    figures.loc["sums and a ratio"] = figures.loc["sum"] * [1, 0.001, 1]
-    below = figures.loc[[figure for _, figure in footer]].set_axis([label for label, _ in footer])
-    desk.write(pd.concat([table, below]).to_csv(index_label="id") + "\n,,,\n")
-    desk.convert("--drop", "id", "--y", "c").refused("line 42 seems to hold sums", f"--footer {len(footer)} or")
-    desk.convert("--drop", "id", "--y", "c", "--footer", len(footer)).ok()
-    assert np.array_equal(desk.read("X"), table[["a", "b"]])
-    desk.convert("--drop", "id", "--y", "c", "--footer", 0).ok()
-    assert len(desk.read("X")) == 40 + len(footer)
-
-
-def test_ordinary_last_rows_are_not_taken_for_a_footer(desk):
-    rng = np.random.default_rng(0)
-    design = np.vstack([np.indices((2, 2, 2)).reshape(3, -1).T * 2 - 1, np.zeros((3, 3))])
-    tables = [design, np.arange(30).reshape(10, 3), np.ones((9, 3)), 2 ** np.arange(12)[:, None]]
-    for shape in [(6, 2), (30, 3), (200, 40)]:
-        tables += [rng.poisson(0.2, shape), rng.lognormal(0, 3, shape).round(), rng.normal(size=shape).round(1)]
-    for table in tables:
-        words = ["Good"] * (len(table) - 1) + ["Good" if np.ptp(table) <= 2 or len(table) in (10, 12) else "Average"]
-        desk.write(pd.DataFrame(table).add_prefix("x").assign(y=words).to_csv(index=False)).convert("--y", "y").ok()
-        assert np.array_equal(desk.read("X"), table)
-
-
-def test_a_footer_of_words_is_left_out_on_request(desk, small_blocks):
-    desk.write(TEXT + "\nSource: the till\n" + "and so on, " * 20).convert("--y", -1).refused("line 27", "--footer")
-    desk.convert("--y", -1, "--footer", 2).ok()
-    np.testing.assert_array_equal(desk.read("X"), EXPECTED)
-
-
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
@@ -253,54 +159,6 @@ def test_a_footer_of_words_is_left_out_on_request(desk, small_blocks):
 def test_targets_stay_as_written_wherever_their_kind_shows(desk, small_blocks, cells, expected):
     desk.write("x,y\n" + "".join(f"{row},{cell}\n" for row, cell in enumerate(cells))).convert("--y", "y").ok()
     assert repr(desk.read("y").tolist()) == repr(expected)
-
-
-@pytest.mark.parametrize(
-    "names", [range(4), [0, 1, 2, "label"], range(2015, 2021), range(900, 1000, 2), range(4000, 3900, -4)]
-)
-@pytest.mark.parametrize("index", [False, True])
-def test_numbers_can_be_a_header(desk, names, index):
-    table = pd.DataFrame(np.sort(np.random.default_rng(0).random((30, len(names)))), columns=list(names))
-    table.to_csv(desk.folder / "t.csv", index=index)
-    desk.convert().ok()
-    assert np.array_equal(desk.read("X"), table) and desk.read("X_names").tolist() == list(map(str, names))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "id,a,y,,\n7,1,u,,\n8,2,v,check,this\n9,3,u,,\n6,4,v,,\n",
-        "id,a,y,,\nC53,NA,,,\n54,2,v,check,this\n55,3,u,,\n56,4,v,,\n",
-        "id,a,y,,\nk,u,u,,\nl,u,v,check,this\nm,v,u,,\nn,u,v,,\n",
-    ],
-)
-def test_notes_beside_the_rows_and_an_odd_first_id_cost_no_row(desk, text):
-    desk.write(text).convert("--drop", "id", "--fill", 0).ok()
-    assert len(desk.read("X")) == 4
-
-
-def test_frames_that_pandas_numbered_one_by_one_have_a_header(desk):
-    values = np.random.default_rng(0).random((9, 4))
-    desk.write(pd.DataFrame(values, columns=[0, 1, 2, 0]).to_csv(index=False)).convert().ok()
-    assert np.array_equal(desk.read("X"), values)
-
-
-@pytest.mark.parametrize(
-    ("first", "later", "x"),
-    [
-        ("a,b,y\nred,round,1\nblue,flat,2\n", "red,flat\n", [[0, 1, 1, 0]]),
-        ("a;y\n1,5;1\n2,5;2\n", "3,5\n4,25\n", [[3.5], [4.25]]),
-        ("0,1,y\n1,2,1\n3,4,2\n", "1,0\n0.5,0.25\n", [[0.25, 0.5]]),
-        ("a,b,y\n1,2,1\n3,4,2\n", "a,b\n1.5,2,3\n2.5,3,5\n", None),
-    ],
-)
-def test_an_earlier_table_settles_what_a_short_one_leaves_open(desk, first, later, x):
-    desk.write(first).convert("--y", "y").ok()
-    ran = desk.write(later, "u.csv").convert("--like", "t.h5", source="u.csv", out="u.h5")
-    if x is None:
-        ran.refused("2 names for 3 columns")
-    else:
-        assert ran.ok() and desk.read("X", "u.h5").tolist() == x
 
 
 @pytest.mark.parametrize(
@@ -330,7 +188,6 @@ def test_an_earlier_table_settles_what_a_short_one_leaves_open(desk, first, late
         ("10%,50%,90%\n1,2,3.5\n", [], [1, 2]),
         ("1,2\n3,4\n5,6\n", ["--skip-lines", 2], [5]),
         ("a,y\n1,5,0\n2,7,1\n", ["--decimal", "."], [5, 7]),
-        ("Survey,May,\na,b,spam\n" + "u,v,spam\nu,v,ham\n" * 2, [], [1] * 8),
         ("a,y\n1,TRUE\n2,NA\n4,FALSE\n", ["--missing", "skip"], [1, 4]),
         (
             "a,b,c,y\n1,0,0,u\n0,0,1,u\n1,0,0,u\n0,1,1,u\n2,0,0,average\n",
@@ -357,3 +214,9 @@ def test_what_pythons_csv_module_writes_comes_back(desk, small_blocks, words, se
     csv.writer(text, delimiter=separator).writerows([["a", "b", "y"], *rows])
     desk.write(text.getvalue()).convert("--y", "y").ok()
     assert desk.read("y").tolist() == words and (desk.read("X") == numbers).all()
+
+
+@pytest.mark.parametrize(("late", "expected"), [("red", [[0, 1, 7]]), ("2,5", [[2.5, 7]]), ("TRUE", [[1, 7]])])
+def test_a_column_that_is_empty_at_first_shows_its_kind_later(desk, small_blocks, late, expected):
+    desk.write("a;b\n" + ";1\n;2\n" * 40 + f"{late};7\n").convert("--fill", 0).ok()
+    assert desk.read("X")[-1:].tolist() == expected

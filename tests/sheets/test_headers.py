@@ -1,0 +1,110 @@
+"""Titles, headers, units and first rows, and telling them apart."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+
+@pytest.mark.parametrize(
+    "names", [range(4), [0, 1, 2, "label"], range(2015, 2021), range(900, 1000, 2), range(4000, 3900, -4)]
+)
+@pytest.mark.parametrize("index", [False, True])
+def test_numbers_can_be_a_header(desk, names, index):
+    table = pd.DataFrame(np.sort(np.random.default_rng(0).random((30, len(names)))), columns=list(names))
+    table.to_csv(desk.folder / "t.csv", index=index)
+    desk.convert().ok()
+    assert np.array_equal(desk.read("X"), table) and desk.read("X_names").tolist() == list(map(str, names))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,a,y,,\n7,1,u,,\n8,2,v,check,this\n9,3,u,,\n6,4,v,,\n",
+        "id,a,y,,\nC53,NA,,,\n54,2,v,check,this\n55,3,u,,\n56,4,v,,\n",
+        "id,a,y,,\nk,u,u,,\nl,u,v,check,this\nm,v,u,,\nn,u,v,,\n",
+    ],
+)
+def test_notes_beside_the_rows_and_an_odd_first_id_cost_no_row(desk, text):
+    desk.write(text).convert("--drop", "id", "--fill", 0).ok()
+    assert len(desk.read("X")) == 4
+
+
+def test_frames_that_pandas_numbered_one_by_one_have_a_header(desk):
+    values = np.random.default_rng(0).random((9, 4))
+    desk.write(pd.DataFrame(values, columns=[0, 1, 2, 0]).to_csv(index=False)).convert().ok()
+    assert np.array_equal(desk.read("X"), values)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "x"),
+    [
+        ("a,b,y\nred,round,1\nblue,flat,2\n", "red,flat\n", [[0, 1, 1, 0]]),
+        ("a;y\n1,5;1\n2,5;2\n", "3,5\n4,25\n", [[3.5], [4.25]]),
+        ("0,1,y\n1,2,1\n3,4,2\n", "1,0\n0.5,0.25\n", [[0.25, 0.5]]),
+        ("a,y\nNew York,1\nSan Jose,2\n", "San Jose\nNew York\n", [[0, 1], [1, 0]]),
+        ("a,b,y\n1,2,1\n3,4,2\n", "a,b\ncm,kg\n1.5,2\n", [[1.5, 2]]),
+        ("a,b,y\n1,2,1\n3,4,2\n", "a,b\n1.5,2,3\n2.5,3,5\n", None),
+    ],
+)
+def test_an_earlier_table_settles_what_a_short_one_leaves_open(desk, first, later, x):
+    desk.write(first).convert("--y", "y").ok()
+    ran = desk.write(later, "u.csv").convert("--like", "t.h5", source="u.csv", out="u.h5")
+    if x is None:
+        ran.refused("2 names for 3 columns")
+    else:
+        assert ran.ok() and desk.read("X", "u.h5").tolist() == x
+
+
+DECIMALS = "".join(f"{row / 7 + 0.1:.2f},{5.3 - row % 3:.2f},{9.7 + row % 5:.2f}\n" for row in range(20))
+COUNTRIES = "".join(f"{letter}land,{row}.5,{row % 3}\n" for row, letter in enumerate("ABCDEFGHIJKLMNOPQRST"))
+COLOURS = "".join(f"{['red', 'blue'][row % 2]},{row % 7 + 3},{row % 4},{row * 5 % 9}\n" for row in range(20))
+MESSAGES = "".join(
+    f"{['spam', 'ham'][row % 2]},call {letter} now\n" for row, letter in enumerate("ABCDEFGHIJKLMNOPQRST")
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "answers"),
+    [
+        ("Sales,north,draft\na,b,c\n" + DECIMALS, {"--skip-lines 1": (20, "a"), "--units 1": (20, "Sales")}),
+        ("# my run,two,three\nt,V,A\n" + DECIMALS, {"--skip-lines 1": (20, "t"), "--units 1": (20, "my run")}),
+        ("a,b,c\nlost,lost,lost\n" + DECIMALS, {"--units 1": (20, "a")}),
+        ("a,b,c\n-,-,-\n" + DECIMALS, {"--units 1": (20, "a"), "--units 0": (21, "a")}),
+        ("a,b,c\ns,m,kg\nfoo,bar,baz\n" + DECIMALS, {"--units 2": (20, "a")}),
+        ("Sales, north, draft\n0,1,2\n" + DECIMALS.replace("5.3", "15.3"), {"--skip-lines 1": (20, "0")}),
+        ("Albania,,\n" + COUNTRIES, {"--skip-lines 1": (20, None), "--skip-lines 0": (21, None)}),
+        ("Exported by,Kim,\n" + DECIMALS, {"--header": (20, "Exported by"), "--no-header": (20, None)}),
+        ("0,5,10\n" + DECIMALS, {"--header": (20, "0"), "--no-header": (21, None)}),
+        ("green,0,1,2\n" + COLOURS, {"--header": (20, "green=blue"), "--no-header": (21, None)}),
+        ("spam,text\n" + MESSAGES, {"--header": (20, "spam=ham"), "--no-header": (21, None)}),
+        ("town,2020\n" + "Oslo,693494\nBern,134794\n", {"--header": (2, "town=Bern"), "--no-header": (3, None)}),
+        ("Survey,May\na,b\n" + "u,v\nw,x\n" * 10, {"--skip-lines 1": (20, "a=u"), "--units 0": (21, "Survey=a")}),
+    ],
+    ids=lambda case: case[:20] if isinstance(case, str) else "",
+)
+def test_a_first_line_in_doubt_gets_a_question_and_each_answer_is_followed(desk, text, answers):
+    desk.write(text).convert("--fill", 0).refused("could be", *answers)
+    for answer, (rows, first_name) in answers.items():
+        out = desk.convert("--fill", 0, *answer.split()).ok().out
+        assert len(desk.read("X")) == rows
+        assert desk.read("X_names")[0] == first_name if first_name else "no header" in out
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "rows"),
+    [
+        ("Sales,north,draft\na,b,c\n" + DECIMALS, ["--y", "c"], 20),
+        ("Sales, north, draft\n2019,2020,2021\n" + DECIMALS, ["--y", "2021"], 20),
+        ("# a b c\n0 5 10\n" + DECIMALS.replace(",", " "), ["--y", "c"], 21),
+        ("Survey,May,\na,b,c\n" + "u,v,w\nx,y,z\n" * 10, ["--y", -1], 20),
+        ("Colours,,,\n" + COLOURS, [], 20),
+        ("Countries,,\n\n" + COUNTRIES, [], 20),
+        ("Albania,NA,NA\n" + COUNTRIES, ["--fill", 0], 21),
+        ("ham,see you then\n" + MESSAGES, [], 21),
+        ("low,5more\n" + "low,2\nhigh,3\nhigh,4\nlow,5more\n" * 5, ["--text", 1], 21),
+    ],
+    ids=lambda case: case[:20] if isinstance(case, str) else "",
+)
+def test_a_first_line_that_shows_what_it_is_costs_no_row_and_adds_none(desk, text, words, rows):
+    desk.write(text).convert(*words).ok()
+    assert len(desk.read("X")) == rows
