@@ -62,8 +62,8 @@ def recipe_of(file: h5py.File, frame: Frame) -> str | None:
 
 def _places(file: h5py.File, columns: Columns) -> list[tuple[h5py.File, str]]:
     """Where the user found them, and where they are if that is a link."""
-    item = file[columns.stored.name]
-    return [(file, columns.stored.name), (item.file, item.name)]
+    given, item = (file, columns.stored.name), file[columns.stored.name]
+    return [given] if (item.file, item.name) == given else [given, (item.file, item.name)]
 
 
 def _shared(lists: list[list[str]]) -> int:

@@ -70,25 +70,13 @@ def of_type(dtype: np.dtype) -> Decoding:
 
 def of_dataset(dataset: h5py.Dataset) -> Decoding:
     """MATLAB's classes, and the attributes by which NetCDF packs values and marks gaps."""
-    attrs, plain = dataset.attrs, of_type(dataset.dtype.base)
+    plain = of_type(dataset.dtype.base)
     if not (kind := attribute(dataset, "MATLAB_class") or "double").startswith(_MATLAB_NUMBERS):
         return Decoding(problem=f"is a MATLAB {kind}. Save it as a numeric array, as by double() or findgroups()")
     if attribute(dataset, "NAME").startswith("This is a netCDF dimension"):
         return Decoding(problem="is a NetCDF dimension, and holds no data")
     if plain.is_text or plain.problem:
-        marks = {
-            b"",
-            *(
-                mark if isinstance(mark, bytes) else str(mark).encode()
-                for mark in np.ravel(attrs.get("_FillValue", ()))
-            ),
-        }
-        marks |= {mark * dataset.shape[1] for mark in marks} if is_spelt(dataset) else set()
-        return (
-            replace(plain, gaps=tuple(marks), charset=charset_in(dataset, "_Encoding"))
-            if _is_netcdf(dataset)
-            else plain
-        )
+        return _with_text_gaps(plain, dataset) if _is_netcdf(dataset) else plain
     scale, offset = _numbers(dataset, "scale_factor") or [1], _numbers(dataset, "add_offset") or [0]
     if len(scale) + len(offset) > 2:
         return Decoding(problem="has several values for scale_factor or add_offset. Unpack it")
@@ -120,6 +108,14 @@ def charset_in(item: h5py.HLObject, key: str) -> str:
 
 def _is_netcdf(dataset: h5py.Dataset) -> bool:
     return any(mark in dataset.attrs for mark in _NETCDF_MARKS)
+
+
+def _with_text_gaps(plain: Decoding, dataset: h5py.Dataset) -> Decoding:
+    """NetCDF leaves text empty or at its fill value, which older text has in every letter."""
+    fills = np.ravel(dataset.attrs.get("_FillValue", ()))
+    marks = {b"", *(fill if isinstance(fill, bytes) else str(fill).encode() for fill in fills)}
+    marks |= {mark * dataset.shape[1] for mark in marks} if is_spelt(dataset) else set()
+    return replace(plain, gaps=tuple(marks), charset=charset_in(dataset, "_Encoding"))
 
 
 def _numbers(dataset: h5py.Dataset, name: str) -> list[Any]:
