@@ -13,7 +13,18 @@ GAPS = ("", "\\N", "?", "-", ".", *_WORDS_FOR_NOTHING, *_SPREADSHEET_ERRORS)
 WHOLE = r"[+-]?(0|[1-9][0-9]{0,17})"
 _CODE = re.compile(r"0[0-9]+|[+-]?[0-9]{19,}")
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d)([T :].*)?")
-_DRESSED = re.compile(r"(?P<sign>[-+(]?)\s*[$€£¥]?\s*(?P<inner>-?)(?P<digits>.*?)\s*(?P<unit>[$€£¥%]?)(?P<end>\)?)")
+_CURRENCY = r"[$€£¥₹₽₩]|(?:R|US|A|C)\$"
+# Without their space these could begin or end a code.
+_CURRENCY_NAME = r"kr\.?|zł|Kč|Ft|CHF|EUR|USD|GBP|SEK|NOK|DKK|PLN"
+_DRESSED = re.compile(
+    rf"(?P<sign>[-+(]?)\s*(?P<before>{_CURRENCY}|(?:{_CURRENCY_NAME})\s)?\s*(?P<inner>-?)(?P<digits>.*?)"
+    rf"(?:\s*(?P<unit>%|{_CURRENCY}|\s(?:{_CURRENCY_NAME})))?\s*(?P<end>\)?)"
+)
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_DECIMALS = r"-?[0-9]+([.,][0-9]+)+"
+_AMOUNT = re.compile(
+    rf"\D{{1,4}} {_DECIMALS}|{_DECIMALS}(-| \D{{1,6}})|[0-9]{{1,2}}(,[0-9]{{2}})+,[0-9]{{3}}(\.[0-9]+)?"
+)
 _BARE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eEdD][-+]?[0-9]+)?|(?i:inf|infinity)")
 
 # The minus sign, and the full-width digits and signs of East Asian keyboards.
@@ -30,11 +41,15 @@ class Notation:
         """NaN for a gap, and None for text."""
         if cell in GAPS:
             return math.nan
+        if self.decimal == "." and _PLAIN.fullmatch(cell):
+            return float(cell)
         if is_flag(cell):
             return float(cell.lower() == "true")
         parts = _DRESSED.fullmatch(cell.translate(_TO_ASCII))
         if not parts or (parts["sign"] == "(") != bool(parts["end"]) or (parts["sign"] and parts["inner"]):
             return None
+        if parts["before"] and parts["inner"] and not parts["digits"]:  # an accountant's zero
+            return 0.0
         digits, other = parts["digits"], "," if self.decimal == "." else "."
         is_clear = self.is_certain or self.decimal in digits or digits.count(other) > 1
         if grouped := re.match(rf"[1-9][0-9]{{0,2}}(?:['’\s{other * is_clear}][0-9]{{3}})+(?![0-9])", digits):
@@ -65,6 +80,11 @@ def is_code(cell: str) -> bool:
 
 def is_flag(cell: str) -> bool:
     return cell in ("True", "False", "TRUE", "FALSE", "true", "false")
+
+
+def is_amount(cell: str) -> bool:
+    """A number that is not read: with a unit, with its minus last, or grouped as in India."""
+    return bool(_AMOUNT.fullmatch(cell))
 
 
 def is_date(cell: str) -> bool:

@@ -23,6 +23,7 @@ from elmmpi.sheets.streams import table_blocks
 from elmmpi.sheets.top import find_top
 
 _SAMPLE_BYTES, _SAMPLE_CELLS, _LEAST_ROWS = 2**20, 20_000, 12
+_FEW_AMOUNTS = 10
 
 
 def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: Recipe | None) -> Sheet:
@@ -51,8 +52,10 @@ def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: R
 
     unread = unread_columns(sheet, choices, earlier)
     if not earlier:
-        columns = _with_first_values(columns, parser, unread)
-        sheet = replace(sheet, kinds=tuple(map(_kind, columns)))
+        late = _first_values(parser, [at for at, one in enumerate(columns) if at not in unread and _are_gaps(one)])
+        columns = [late.get(at, column) for at, column in enumerate(columns)]
+        kinds = (_kind(late[at]) if at in late else kind for at, kind in enumerate(sheet.kinds))
+        sheet = replace(sheet, kinds=tuple(kinds))
     numbers = {at: column for at, column in enumerate(columns) if at not in unread and sheet.kinds[at] in NUMBERS}
     usual = earlier.decimal if earlier and separator != "," else None
     notation = Notation(options.decimal, True) if options.decimal else find_notation(parser, numbers, usual)
@@ -103,22 +106,26 @@ def _used(columns: list[list[str]], names: list[str] | None, earlier: Recipe | N
     return list(range(filled[0], filled[-1] + 1))
 
 
-def _with_first_values(columns: list[list[str]], parser: Parser, unread: set[int]) -> list[list[str]]:
-    """The file is read on for those that have only gaps at its start, and so do not show their kind there."""
-    columns, gaps = list(columns), set(GAPS)
-    empty = {at for at, column in enumerate(columns) if at not in unread and gaps.issuperset(column)}
-    with closing(parser.cells_with(sorted(empty))) as blocks:
-        while empty and (block := next(blocks, None)):
-            for at in [at for at in empty if not gaps.issuperset(block[at])]:
-                columns[at] = block[at]
-                empty.remove(at)
-    return columns
+def _first_values(parser: Parser, columns: list[int]) -> dict[int, list[str]]:
+    """The file is read on for columns that have only gaps at its start, and so do not show their kind there."""
+    found: dict[int, list[str]] = {}
+    with closing(parser.cells_with(columns)) as blocks:
+        while len(found) < len(columns) and (block := next(blocks, None)):
+            found = {at: some for at, some in block.items() if not _are_gaps(some)} | found
+    return found
+
+
+def _are_gaps(column: list[str]) -> bool:
+    return all(cell in GAPS for cell in column)
 
 
 def _kind(column: Sequence[str]) -> Kind:
     filled = {cell for cell in column if cell not in GAPS}
     if filled and not holds_numbers(column):
-        return "date" if 2 * sum(map(cells.is_date, filled)) > len(filled) else "text"
+        if 2 * sum(map(cells.is_date, filled)) > len(filled):
+            return "date"
+        # Amounts such as 2.5 kg are then refused as numbers, and do not become a category each.
+        return "number" if 2 * sum(map(cells.is_amount, filled)) > max(len(filled), _FEW_AMOUNTS) else "text"
     is_whole = all(re.fullmatch(cells.WHOLE, cell) or cells.is_code(cell) for cell in filter(cells.is_number, filled))
     return "whole" if is_whole else "number"
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from elmmpi.settings.errors import InputError
+from elmmpi.settings.errors import InputError, listing
 from elmmpi.sheets.cells import is_number
 
 _FORCED_TEXT = re.compile(r'="(.*)"')
@@ -32,13 +32,17 @@ class Line:
         return next(at for at in range(len(self.cells), 0, -1) if self.cells[at - 1])
 
     @property
+    def excerpt(self) -> str:
+        return listing([cell[:30] for cell in self.cells[: self.extent]], 6)
+
+    @property
     def is_marked(self) -> bool:
         """As a comment, though a header or an id may be so too."""
-        return self.cells[0].startswith(("#", "```"))
+        return self.cells[0].startswith(("#", "```")) or self.text.startswith("% ")
 
     def is_comment(self, width: int) -> bool:
         """Or Markdown's fence. A whole row may begin with # too, as an id."""
-        is_phrase = self.cells[0] == "#" and not any(map(is_number, self.cells))
+        is_phrase = self.cells[0] in ("#", "%") and (self.text[1:2] == " " or not any(map(is_number, self.cells)))
         return self.is_marked and (len(self.cells) != width or self.filled == 1 or is_phrase)
 
 

@@ -13,8 +13,8 @@ from elmmpi.sheets.sheet import Batch
 
 _LAST_ROWS, _LEAST_ROWS_ABOVE = 8, 3
 _VERY_UNLIKELY, _UNLIKELY = 1e-5, 0.02
-_TOTAL = "(grand )?total|sum|summe|gesamt"
-# These may also be a category or a name, so the numbers must bear them out.
+_TOTAL = "(grand )?total|totale|totaal|sum|summ[ae]|gesamt(ergebnis|summe)?"
+# These may also be a category or a name, so the numbers must bear them out. 25% is a quartile.
 _FIGURE = re.compile(
     rf"(?i)((?P<total>{_TOTAL})|((?P<min>min)|(?P<max>max))(imum)?|average|avg|mean|mittelwert|durchschnitt|moyenne"
     r"|(?P<count>count|anzahl|n)|(?P<median>median)|(?P<deviation>sd|std|st(d|andard)?\W*dev(iation)?)"
@@ -80,7 +80,7 @@ class _Summary:
         chance = np.fmin(slack / abs(spread), 1)[is_mean | is_beyond].prod()
         if not label and np.allclose(row, (low + high) / 2, rtol=1e-12, atol=0):  # a designed experiment's centre
             return False
-        if is_beyond.any() and ((label and label["total"]) or (is_sum.all() and chance < _UNLIKELY)):
+        if is_beyond.any() and ((label and label["total"]) or chance < (_UNLIKELY if is_sum.all() else _VERY_UNLIKELY)):
             return True
         return bool((is_mean | is_sum).all() and chance < (_UNLIKELY if label else _VERY_UNLIKELY))
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from elmmpi.settings.errors import InputError
 from elmmpi.sheets.body import CERTAIN, HEADER, ROW, Body, Look
-from elmmpi.sheets.cells import is_word
 from elmmpi.sheets.dialect import Line
 from elmmpi.sheets.start import Start
 from elmmpi.sheets.units import are_units, is_rule
+
+_MOST_NOTES = 100
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,15 @@ class Header:
 
 
 def find_header(start: Start, body: Body) -> Header | None:
-    wide = [one for one in _down_to_a_row(start, body) if one.line.filled >= max(body.filled - 1, min(body.filled, 2))]
+    wide = [one for one in _down_to_a_row(start, body) if _is_wide(one.line, body)]
     candidates = [one for one in wide if one.mentions or one.look.points > ROW or _is_no_row(one, body)]
-    if not (candidates := candidates or (wide[:1] if start.options.header else [])):
+    if start.options.header:
+        candidates = candidates or wide[:1]
+    else:
+        candidates = [one for one in candidates if one.mentions or not _is_a_phrase(one, start, body)]
+    if not candidates:
         return None
     header = _best(candidates, start, body)
-    if not (start.options.header or header.mentions) and _is_a_phrase(header, start, body):
-        return None
     if other := None if start.options.header else _what_else_it_could_be(header, start, body):
         raise InputError(
             f"{start.place(header.line)} could be a header or {other}. Say which, with --header or --no-header."
@@ -42,8 +45,8 @@ def find_header(start: Start, body: Body) -> Header | None:
 
 
 def _down_to_a_row(start: Start, body: Body) -> Iterator[Header]:
-    """Each line as a header, down to the first that is much like the rows."""
-    seen = set()
+    """Each line as a header, down to the first that is plainly a row, or until too many may be rows."""
+    seen, like_rows = set(), 0
     for line in start.lines:
         if body.is_note(line):
             continue
@@ -52,13 +55,19 @@ def _down_to_a_row(start: Start, body: Body) -> Iterator[Header]:
         if line.text not in seen:
             seen.add(line.text)
             yield Header(line, names, look, start.clues.mentions(names))
-        is_whole = len(line.cells) == body.width and line.filled >= body.filled and not line.is_comment(body.width)
-        if is_whole and not look.begins_oddly and look.points < (ROW if look.has_words else HEADER):
-            return
+        if look.points < HEADER and not (look.begins_oddly or line.is_comment(body.width)):
+            is_whole, like_rows = len(line.cells) == body.width and line.filled >= body.filled, like_rows + 1
+            if (is_whole and look.points <= ROW) or like_rows == _MOST_NOTES:
+                return
+
+
+def _is_wide(line: Line, body: Body) -> bool:
+    """A header may lack a name, or more if it has the last."""
+    return line.filled >= max(body.filled - 1, min(body.filled, 2)) or line.extent == body.extent
 
 
 def _is_no_row(one: Header, body: Body) -> bool:
-    return one.look.has_words and len(one.line.cells) == body.width
+    return bool(one.look.words) and len(one.line.cells) == body.width
 
 
 def _best(candidates: list[Header], start: Start, body: Body) -> Header:
@@ -70,7 +79,9 @@ def _best(candidates: list[Header], start: Start, body: Body) -> Header:
     most = max(map(promise, candidates))
     header, *others = [one for one in candidates if promise(one) == most]
     for other in others:
-        is_needed = other.look.has_words or header.line.extent < body.extent  # as it is no row, or as names are lacking
+        is_needed = (
+            bool(other.look.words) or header.line.extent < body.extent
+        )  # as it is no row, or as names are lacking
         is_clear = other.look.points >= (HEADER if is_needed else CERTAIN)
         is_weak = header.look.points < HEADER and start.options.skip_lines is None
         is_title = is_weak or start.is_like_a_title(header.line, other.line)
@@ -83,7 +94,7 @@ def _is_a_phrase(header: Header, start: Start, body: Body) -> bool:
     """One that does not fit the rows. But they may lack the last columns of a header that is longer."""
     is_like_a_title = any(start.is_like_a_title(header.line, row) for row in body.rows[:1])
     if len(header.names) == body.width:
-        return header.line.is_marked and not any(header.names[body.filled - 1 :])
+        return header.line.is_marked and (header.look.points < HEADER or _lacks_last_names(header, body))
     return len(header.names) < body.width or start.separator == " " or is_like_a_title
 
 
@@ -91,30 +102,24 @@ def _what_else_it_could_be(header: Header, start: Start, body: Body) -> str | No
     if header.mentions:  # a name that was given may also be a category
         below = (start.clues.mentions(row.cells) for row in body.rows if row is not header.line)
         return "a row" if header.look.points < HEADER and max(below, default=0) >= header.mentions else None
-    if header.look.points < HEADER:
+    # After an earlier table, new words where it had categories are as likely to be new categories.
+    if header.look.points < HEADER or (start.clues.categories and not header.look.words):
         return "a row"
-    return None if any(header.names[body.filled - 1 :]) else "a title"
+    return "a title" if _lacks_last_names(header, body) else None
+
+
+def _lacks_last_names(header: Header, body: Body) -> bool:
+    return not any(header.names[body.filled - 1 :])
 
 
 def _names(line: Line, start: Start, body: Body) -> list[str]:
     """Without the mark that NumPy, gnuplot or MATLAB puts before a header."""
     first, *rest = line.cells[: line.extent]
-    is_a_name = len(rest) < body.width and (start.separator != " " or _are_numbered(body.rows))
+    is_a_name = len(rest) < body.width and (start.separator != " " or body.is_numbered)
     is_mark = first in ("#", "%") and not is_a_name
     names = rest if is_mark else [first.removeprefix("#").strip() or first, *rest]
-    if len(line.cells) == body.extent - 1 and not line.is_marked and _have_labels(line, start, body):
+    if len(line.cells) == body.extent - 1 and not line.is_marked and body.has_row_labels:
         names = ["", *names]
     elif len(line.cells) - is_mark < body.extent:
         return names
     return names + [""] * (body.width - len(names))
-
-
-def _have_labels(line: Line, start: Start, body: Body) -> bool:
-    """Whether the rows below a line begin with labels, to which R gives no name."""
-    rows = [row for row in start.lines if row.number > line.number and len(row.cells) == body.width]
-    are_labels = all(is_word(row.cells[0]) or (row.text[0] == '"' and row.cells[0].isdigit()) for row in rows)
-    return _are_numbered(rows) or (are_labels and len({row.cells[0] for row in rows}) == len(rows))
-
-
-def _are_numbered(rows: list[Line]) -> bool:
-    return all(row.cells[0] == str(place) for place, row in enumerate(rows, 1))

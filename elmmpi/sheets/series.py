@@ -1,50 +1,104 @@
-"""Numbers can be the names of columns: positions, years, wavelengths, percentiles, the ids of sensors."""
+"""Numbers can be the names of columns: positions, years, wavelengths, percentiles, the ids of sensors.
+
+Each function compares the numbers of a `first` line with the cells below them. body.py has the scale of the points.
+"""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
-from math import prod
+from math import isclose, prod
 
 from elmmpi.sheets.cells import POINT
 
-_UNLIKE_NAMES, _LIKE_VALUES, _IN_DOUBT, _LIKE_NAMES, _NAMES = -3, -1, 0, 2, 4
-_LONG_RUN, _ENOUGH_ROWS = 8, 5
+UNLIKE_NAMES, LIKE_VALUES, IN_DOUBT, LIKE_NAMES, NAMES = -3, -1, 0, 2, 4
+ENOUGH_ROWS = 5
+"""To tell that none of them is like a line."""
+_LONG_RUN, _MOST_FRAMES = 8, 3
+Rows = list[list[str]]
 
 
-def points(first: list[str], rows: list[list[str]]) -> int:
-    """For the numbers of a line being the names of those in the `rows`. See body.py for the scale."""
-    if len(first) > 3 and first[:2] == ["0", "1"] and first[-1] == "0":  # pandas numbers a joined column afresh
-        first, rows = first[:-1], [row[:-1] for row in rows]
-    way, step = _direction(first), _step(first)
-    rows_step_too = any(_step(row) * way > 0 for row in rows[: 1 + (len(first) > 2)])
-    if not rows or rows_step_too or (len(first) < 4 and _step([row[0] for row in (first, *rows[:3])]) == 1 < len(rows)):
-        return _UNLIKE_NAMES
-    if (way or len(first) == 1) and _are_years(first) and not any(map(_are_years, rows)):
-        return _NAMES if len(first) > 2 and (step or _are_far(first, rows)) else _IN_DOUBT
-    if way and all(cell.endswith("%") for cell in first) and not any("%" in cell for row in rows for cell in row):
-        return _NAMES
-    if step == 1 and first[0] in ("0", "1"):
+def are_positions(first: list[str]) -> bool:
+    """They count from 0 or 1. pandas starts again at 0 for each frame that was joined."""
+    if len(first) < 2 or first[0] not in ("0", "1") or not all(map(_is_whole, first)):
+        return False
+    restarts = [right for left, right in pairwise(map(int, first)) if right != left + 1]
+    may_restart = first[0] == "0" and not any(restarts) and len(restarts) < min(_MOST_FRAMES, len(first) - 1)
+    return not restarts or may_restart
+
+
+def points(first: list[str], rows: Rows) -> int:
+    if not rows or _are_like_the_rows(first, rows):
+        return UNLIKE_NAMES
+    if are_positions(first):
         return _points_of_positions(first, rows)
-    signs = sum((_are_whole_alone(first, rows), _are_far(first, rows)))
+    if _has_a_count(first, rows):
+        return UNLIKE_NAMES
+    way, is_even, are_whole = _direction(first), bool(_step(first)), all(map(_is_whole, first))
+    if (way or len(first) == 1) and _are_years(first) and not any(map(_are_years, rows)):
+        return NAMES if len(first) > 2 and (is_even or _are_far(first, rows)) else IN_DOUBT
+    if way and all(cell.endswith("%") for cell in first) and not any("%" in cell for row in rows for cell in row):
+        return NAMES
+    signs = _are_whole_alone(first, rows) + _are_far(first, rows)
+    could_be_ids = are_whole and len(set(first)) == len(first) and (signs or _lie_outside(first, rows))
     if not way or len(first) < 3:
-        are_ids = signs and all(map(str.isdigit, first)) and len(set(first)) == len(first)
-        return _IN_DOUBT if are_ids else _LIKE_VALUES if way else _UNLIKE_NAMES
-    signs += (bool(step) and len(first) > 3) + (len(first) >= _LONG_RUN and way not in map(_direction, rows))
-    return _LIKE_VALUES if not signs else _LIKE_NAMES if signs > 1 and len(first) > 3 else _IN_DOUBT
+        return IN_DOUBT if could_be_ids else LIKE_VALUES if way > 0 and are_whole else UNLIKE_NAMES
+    is_long = len(first) >= _LONG_RUN and way not in map(_direction, rows)
+    is_very_long = is_long and len(first) >= 2 * _LONG_RUN and len(rows) >= ENOUGH_ROWS
+    signs += (is_even and len(first) > 3) + is_long + is_very_long
+    if signs > 1 and len(first) > 3:
+        return LIKE_NAMES
+    return IN_DOUBT if signs or could_be_ids else LIKE_VALUES
 
 
-def _points_of_positions(first: list[str], rows: list[list[str]]) -> int:
-    """A simulation may also start at 0, 1, 2, and its next rows are then much like that."""
+def _points_of_positions(first: list[str], rows: Rows) -> int:
     chance = prod((1 + sum(row[at] == cell for row in rows)) / (2 + len(rows)) for at, cell in enumerate(first))
-    if len(first) == 2:
-        return _IN_DOUBT if chance < 0.05 else _LIKE_VALUES
-    if len(first) > 3:
-        return _LIKE_NAMES if chance < 1e-3 else _IN_DOUBT
-    rows_rise = all(_direction(row) > 0 for row in rows[:_ENOUGH_ROWS])
-    return _LIKE_NAMES if _are_whole_alone(first, rows) and not rows_rise else _IN_DOUBT
+    is_unlikely, is_alone, has_a_count = chance < 1e-3, _are_whole_alone(first, rows), _has_a_count(first, rows)
+    if len(set(first)) < 3:
+        return IN_DOUBT if (is_alone or is_unlikely) and not has_a_count else LIKE_VALUES
+    is_clear = is_alone or is_unlikely if len(first) > 3 else is_alone and not has_a_count
+    return LIKE_NAMES if is_clear else IN_DOUBT
 
 
-def _values(cells: Sequence[str]) -> list[float]:
-    return [POINT.number(cell.replace(",", ".")) or 0 for cell in cells]
+def _are_like_the_rows(first: list[str], rows: Rows) -> bool:
+    """The next row steps along too, as in 1,2,3 and 4,5,6, or each column drifts away, as from a simulation's start."""
+    if len(first) > 2 and _step(rows[0]) * _direction(first) > 0:
+        return True
+    if len(rows) < ENOUGH_ROWS:
+        return False
+    for start, column in zip(_values(first), map(_values, zip(*rows, strict=True)), strict=True):
+        reach = 2 * max(abs(after - one) for one, after in pairwise(column[:ENOUGH_ROWS]))
+        if not abs(column[0] - start) <= reach < (max(column) - min(column)) / 2:
+            return False
+    return True
+
+
+def _has_a_count(first: list[str], rows: Rows) -> bool:
+    """The first column rises in even steps, as a number or a time does, and begins with this line."""
+    steps = [after - one for one, after in pairwise(_values([row[0] for row in (first, *rows[:3])]))]
+    return len(steps) > 1 and steps[0] > 0 and all(isclose(step, steps[0]) for step in steps)
+
+
+def _lie_outside(first: list[str], rows: Rows) -> bool:
+    """Several of them, and more than half, are not in the range of their column."""
+    columns = map(_values, zip(*rows, strict=True))
+    outside = sum(not min(one) <= value <= max(one) for value, one in zip(_values(first), columns, strict=True))
+    return len(rows) >= 3 * ENOUGH_ROWS and outside > max(len(first) / 2, 2)
+
+
+def _are_whole_alone(first: list[str], rows: Rows) -> bool:
+    """Above rows that all have decimals."""
+    have_decimals = all(any(mark in "".join(row) for mark in ".,") for row in rows)
+    return len(rows) >= ENOUGH_ROWS and all(map(_is_whole, first)) and have_decimals
+
+
+def _are_far(first: list[str], rows: Rows) -> bool:
+    """Ten times all the numbers of the rows."""
+    least = min(_values(first))
+    return len(rows) >= ENOUGH_ROWS and all(10 * abs(value) < least for row in rows for value in _values(row))
+
+
+def _are_years(cells: Sequence[str]) -> bool:
+    return all(_is_whole(cell) and 1800 <= int(cell) <= 2200 for cell in cells)
 
 
 def _direction(cells: Sequence[str]) -> int:
@@ -55,22 +109,18 @@ def _direction(cells: Sequence[str]) -> int:
 
 def _step(cells: Sequence[str]) -> int:
     """From each whole number to the next, or 0 unless it is always the same."""
-    is_whole = all(cell.isascii() and cell.isdigit() and len(cell) < 20 for cell in cells)
-    steps = {int(right) - int(left) for left, right in pairwise(cells)} if is_whole else set()
+    steps = {int(right) - int(left) for left, right in pairwise(cells)} if all(map(_is_whole, cells)) else set()
     return steps.pop() if len(steps) == 1 else 0
 
 
-def _are_years(cells: Sequence[str]) -> bool:
-    return all(len(cell) == 4 and cell.isdigit() and "1800" <= cell <= "2200" for cell in cells)
+def _is_whole(cell: str) -> bool:
+    return cell.isascii() and cell.isdigit() and len(cell) < 20
 
 
-def _are_whole_alone(cells: list[str], rows: list[list[str]]) -> bool:
-    """Above rows that all have decimals."""
-    has_decimals = all(any(mark in "".join(row) for mark in ".,") for row in rows)
-    return len(rows) >= _ENOUGH_ROWS and all(map(str.isdigit, cells)) and has_decimals
+def _values(cells: Sequence[str]) -> list[float]:
+    return list(map(_value, cells))
 
 
-def _are_far(cells: list[str], rows: list[list[str]]) -> bool:
-    """Above all the numbers of the rows."""
-    least = min(_values(cells))
-    return len(rows) >= _ENOUGH_ROWS and not any(10 * abs(value) >= least for row in rows for value in _values(row))
+@lru_cache(2**12)
+def _value(cell: str) -> float:
+    return POINT.number(cell.replace(",", ".")) or 0

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from elmmpi.settings.errors import listing
 from elmmpi.sheets.cells import is_date, is_number
 from elmmpi.sheets.dialect import Line
 from elmmpi.sheets.options import Choices, TextOptions
@@ -58,7 +57,7 @@ class Start:
     clues: Clues
 
     def place(self, line: Line) -> str:
-        return f"{self.path}, line {line.number} ({listing([cell[:30] for cell in line.cells[: line.extent]], 6)})"
+        return f"{self.path}, line {line.number} ({line.excerpt})"
 
     def is_like_a_title(self, line: Line, below: Line) -> bool:
         """Beside a line `below` it that could be the header too."""

@@ -5,14 +5,17 @@ fault, and any other doubt gets a question.
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from elmmpi.settings.errors import InputError
-from elmmpi.sheets.body import CERTAIN, HEADER, ROW, Body
-from elmmpi.sheets.cells import is_number
+from elmmpi.sheets import series
+from elmmpi.sheets.body import HEADER, ROW, Body, Look
 from elmmpi.sheets.dialect import Line
 from elmmpi.sheets.header import Header, find_header
 from elmmpi.sheets.start import Start
 from elmmpi.sheets.units import are_units, is_rule
+
+_MOST_OFFERS = 3
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,14 @@ def _is_title(line: Line, start: Start, body: Body) -> bool:
     """Of a table that has no header."""
     if line.is_comment(body.width) or is_rule(line.cells):
         return True
-    look = body.look(line)
+    look, stands_apart = body.look(line), any(start.are_apart(line, row) for row in body.rows[:1])
     if len(line.cells) != body.width:
-        return look.points > 0 or look.begins_oddly or line.filled == 1 or not look.has_values or body.is_note(line)
+        is_odd = look.begins_oddly and (bool(look.words) or stands_apart or 2 * len(line.cells) <= body.width)
+        is_wordy = bool(look.words) and look.points > 0
+        return is_odd or is_wordy or line.filled == 1 or not look.has_values or body.is_note(line)
     if start.options.skip_lines is not None:
         return False
-    stands_apart = any(start.are_apart(line, row) for row in body.rows[:1])
-    is_bare = line.filled < body.filled and bool(line.cells[0]) and not look.has_values
+    is_bare = line.filled < body.filled and (line.extent == 1 or look.words > 0) and not look.has_values
     if body.is_note(line) or (is_bare and (look.begins_oddly or stands_apart)):
         return True
     if is_bare or (look.begins_oddly and stands_apart):
@@ -65,30 +69,54 @@ def _is_title(line: Line, start: Start, body: Body) -> bool:
 def _count_units(header: Header, below: list[Line], start: Start, body: Body) -> int:
     """The lines between the header and the rows."""
     given = start.options.units
+    is_settled = bool(header.mentions) or start.options.skip_lines is not None
     for count, line in enumerate(below):
         if count < (given or 0) or line.is_comment(body.width) or is_rule(line.cells):
             continue
-        if given is not None or (is_units := _is_units(line, header, start, body)) is False:
+        if given is not None or line.cells == header.line.cells:
             return count
-        if is_units is None:
+        look = body.look(line)
+        is_below_a_title = not is_settled and start.is_like_a_title(header.line, line)
+        is_units = bool(look.words) and are_units(line.cells)
+        if is_units or _has_only_names(line, look):  # no row, but perhaps the true header
+            is_plain = is_units and (not is_below_a_title or any(cell.endswith((")", "]")) for cell in line.cells))
+            if not (is_plain or is_settled or len(line.cells) != body.width):
+                raise _which_header(header, below, count, start, body)
+        elif len(line.cells) == body.width and _may_be_no_row(line, look, header, is_below_a_title, body):
             as_header = "" if header.mentions else f", or --skip-lines {line.number - 1} if it is the header"
             raise InputError(
                 f"{start.place(line)} could be units or a row. Give --units {count + 1} to leave it out, --units "
                 f"{count} if it is a row{as_header}."
             )
+        else:
+            return count
     return len(below)
 
 
-def _is_units(line: Line, header: Header, start: Start, body: Body) -> bool | None:
-    """Or else a row. None if that cannot be told, or if it may be the true header."""
-    look, is_below_a_title = body.look(line), not header.mentions and start.is_like_a_title(header.line, line)
-    if line.cells == header.line.cells:
+def _may_be_no_row(line: Line, look: Look, header: Header, is_below_a_title: bool, body: Body) -> bool:
+    if set(line.cells) <= {"", "-"} or (look.words and not look.has_values):
+        return True
+    if look.series is not None:  # a first row often has round numbers, so it takes another sign
+        begins_oddly = look.begins_oddly or bool(header.line.cells[0] and not line.cells[0])
+        has_sign = begins_oddly or (is_below_a_title and not header.line.is_marked)
+        return look.series >= (series.IN_DOUBT if has_sign else series.NAMES)
+    if body.rows == [line]:
         return False
-    if look.has_words and are_units(line.cells):
-        return None if is_below_a_title and not any(cell.endswith((")", "]")) for cell in line.cells) else True
-    if set(line.cells) <= {"", "-"} or (look.has_words and not look.has_values and len(line.cells) == body.width):
-        return None
-    # Numbers like names are also how a first row may begin, so they need more to raise a doubt than new words do.
-    usual, below_a_title = (CERTAIN, HEADER) if any(map(is_number, line.cells)) else (HEADER, ROW)
-    doubtful = below_a_title if is_below_a_title else usual
-    return None if look.points > doubtful and len(line.cells) == body.width and body.rows != [line] else False
+    return look.points > ROW if is_below_a_title else look.points >= HEADER and not look.has_values
+
+
+def _has_only_names(line: Line, look: Look) -> bool:
+    return look.words > 1 and not look.has_values and not any(cell[:1].isdigit() for cell in line.cells)
+
+
+def _which_header(header: Header, below: list[Line], count: int, start: Start, body: Body) -> InputError:
+    """It may also be one of the last lines of words above the rows."""
+    wordy = list(takewhile(lambda line: body.look(line).words, below[count:]))
+    others = [line for line in wordy if len(line.cells) == body.width and _has_only_names(line, body.look(line))]
+    others = others[-_MOST_OFFERS:] or wordy[:1]
+    lines = "".join(f" or line {line.number} ({line.excerpt})" for line in others)
+    options = "".join(f", or --skip-lines {line.number - 1} for line {line.number}" for line in others)
+    return InputError(
+        f"{start.place(header.line)}{lines} could be the header. Give --units {count + len(wordy)} for line "
+        f"{header.line.number}{options}."
+    )

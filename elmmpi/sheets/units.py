@@ -12,7 +12,7 @@ _WORDS = (
 )
 _ONE = rf"({_PREFIXED}|[CFKTht%‰$€£¥]|[°º] ?[CFK]?|(?i:({_WORDS})s?))(\^?-?\d\d?|[⁻¹²³]+)?"
 _UNIT = re.compile(rf"[(\[].*[)\]]|-|1|(1/)?{_ONE}([ /*·.]{_ONE})*")
-_RULE = re.compile(r"[-:=_]{2,}|")
+_RULE = re.compile(r"[-:=_+|]{2,}|")
 
 
 def is_rule(cells: Sequence[str]) -> bool:

@@ -19,6 +19,7 @@ from tests.sheets.drinks import EXPECTED, TEXT
         [("Median", "median")],
         [("Std. dev.", "std")],
         [("Variance", "var"), ("N", "count")],
+        [("Everything", "sums and a ratio")],
         [("Min", "min"), ("Max", "max"), ("Spread", "std")],
     ],
     ids=str,

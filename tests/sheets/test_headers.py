@@ -55,9 +55,11 @@ def test_an_earlier_table_settles_what_a_short_one_leaves_open(desk, first, late
         assert ran.ok() and desk.read("X", "u.h5").tolist() == x
 
 
-DECIMALS = "".join(f"{row / 7 + 0.1:.2f},{5.3 - row % 3:.2f},{9.7 + row % 5:.2f}\n" for row in range(20))
+DECIMALS = "".join(f"{row * 3 % 7 + 0.1:.2f},{5.3 - row % 3:.2f},{9.7 + row % 5:.2f}\n" for row in range(20))
 COUNTRIES = "".join(f"{letter}land,{row}.5,{row % 3}\n" for row, letter in enumerate("ABCDEFGHIJKLMNOPQRST"))
 COLOURS = "".join(f"{['red', 'blue'][row % 2]},{row % 7 + 3},{row % 4},{row * 5 % 9}\n" for row in range(20))
+COUNTS = "".join(f"{90 + row * 7 % 11},{50 - row % 3},{70 + row % 5},{20 + row * 3 % 7}\n" for row in range(20))
+DATES = "".join(f"2024-01-{day + 1:02},{line}\n" for day, line in enumerate(DECIMALS.splitlines()))
 MESSAGES = "".join(
     f"{['spam', 'ham'][row % 2]},call {letter} now\n" for row, letter in enumerate("ABCDEFGHIJKLMNOPQRST")
 )
@@ -71,12 +73,19 @@ MESSAGES = "".join(
         ("a,b,c\nlost,lost,lost\n" + DECIMALS, {"--units 1": (20, "a")}),
         ("a,b,c\n-,-,-\n" + DECIMALS, {"--units 1": (20, "a"), "--units 0": (21, "a")}),
         ("a,b,c\ns,m,kg\nfoo,bar,baz\n" + DECIMALS, {"--units 2": (20, "a")}),
-        ("Sales, north, draft\n0,1,2\n" + DECIMALS.replace("5.3", "15.3"), {"--skip-lines 1": (20, "0")}),
+        ("Sales, north, draft\n0,5,10\n" + DECIMALS, {"--units 0": (21, "Sales")}),
         ("Albania,,\n" + COUNTRIES, {"--skip-lines 1": (20, None), "--skip-lines 0": (21, None)}),
         ("Exported by,Kim,\n" + DECIMALS, {"--header": (20, "Exported by"), "--no-header": (20, None)}),
         ("0,5,10\n" + DECIMALS, {"--header": (20, "0"), "--no-header": (21, None)}),
         ("green,0,1,2\n" + COLOURS, {"--header": (20, "green=blue"), "--no-header": (21, None)}),
         ("spam,text\n" + MESSAGES, {"--header": (20, "spam=ham"), "--no-header": (21, None)}),
+        ("class,475,560,668\n" + COLOURS, {"--header": (20, "class=blue"), "--no-header": (21, None)}),
+        ("0,1,0\n" + DECIMALS, {"--header": (20, "0"), "--no-header": (21, None)}),
+        ("1,3,4,7\n" + COUNTS, {"--header": (20, "1"), "--no-header": (21, None)}),
+        ("widow,,other\n" + "single,1.5,yes\nmarried,2.5,no\n" * 20, {"--no-header": (41, None)}),
+        ("Clerk,Kim,Lee\nTill,A,B\na,b,c\n" + DECIMALS, {"--skip-lines 2": (20, "a"), "--units 2": (20, "Clerk")}),
+        ("shop,sales,costs\n,2019,2020\n" + COUNTRIES, {"--units 1": (20, "shop=Aland")}),
+        ("# a note\nname colour\n" + "".join(f"{name} red\n" for name in "ABCDEFGHIJ"), {"--no-header": (11, None)}),
         ("town,2020\n" + "Oslo,693494\nBern,134794\n", {"--header": (2, "town=Bern"), "--no-header": (3, None)}),
         ("Survey,May\na,b\n" + "u,v\nw,x\n" * 10, {"--skip-lines 1": (20, "a=u"), "--units 0": (21, "Survey=a")}),
     ],
@@ -97,6 +106,17 @@ def test_a_first_line_in_doubt_gets_a_question_and_each_answer_is_followed(desk,
         ("Sales, north, draft\n2019,2020,2021\n" + DECIMALS, ["--y", "2021"], 20),
         ("# a b c\n0 5 10\n" + DECIMALS.replace(",", " "), ["--y", "c"], 21),
         ("Survey,May,\na,b,c\n" + "u,v,w\nx,y,z\n" * 10, ["--y", -1], 20),
+        ("Date,0.5,1.5,2.5\n" + DATES, ["--drop", 0], 20),
+        ("0,0,1,2\n" + COUNTS, [], 20),
+        ("0,1,2,3\n" + COLOURS, [], 20),
+        (",,a,b\n" + COLOURS, ["--y", "b"], 20),
+        ("a,b,c\nкг,см,руб\n" + DECIMALS, ["--y", "c"], 20),
+        ("a|b|c\n--+--+--\n" + DECIMALS.replace(",", "|"), [], 20),
+        ("% Model: plate\n% Version: 5.6\n" + DECIMALS.replace(",", " "), [], 20),
+        ("10,20,30,40\n" + "".join(f"{10 + t / 8},{20 + t / 9},{30 - t / 7},{40 + t}\n" for t in range(1, 21)), [], 21),
+        ("rare,39,77516,odd,yes\n" + "u,41,2065,p,yes\nv,63,20278,q,no\n" * 20, [], 41),
+        ("a,b,c\n" + "1.5,2.5,\n" * 150 + DECIMALS * 20, ["--fill", 0], 550),
+        ("Clerk,Kim\nname,colour\n" + "".join(f"{name},red\n" for name in "ABCDEFGHIJ"), ["--y", "colour"], 10),
         ("Colours,,,\n" + COLOURS, [], 20),
         ("Countries,,\n\n" + COUNTRIES, [], 20),
         ("Albania,NA,NA\n" + COUNTRIES, ["--fill", 0], 21),

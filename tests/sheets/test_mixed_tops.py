@@ -52,8 +52,9 @@ def outcomes(desk, table, has_header, options=()):
         new = [answer.split() for answer in answers if answer not in " ".join(options)]
         return [is_right for answer in new for is_right in outcomes(desk, table, has_header, (*options, *answer))]
     parts = [pd.get_dummies(table[[name]], prefix_sep="=") for name in table]
-    is_named = not has_header or desk.read("X_names").tolist() == [name for part in parts for name in part]
-    return [np.array_equal(desk.read("X"), np.hstack(parts).astype(float)) and is_named]
+    if not np.array_equal(desk.read("X"), np.hstack(parts).astype(float)) or has_header == ("no header" in ran.out):
+        return [False]
+    return [not has_header or desk.read("X_names").tolist() == [name for part in parts for name in part]]
 
 
 @pytest.mark.parametrize("first_seed", [0, 50])

@@ -135,6 +135,8 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
         ("rare,1,2,3\n" + "u,4,1,1\nv,5,8,2\n" * 9, "header or a row"),
         ("0,1\n" + "0.5,0.25\n" * 9, "header or a row"),
         (TEXT + "1,te\0\0,2,a\n", "line 26 has a NUL byte"),
+        ("a,y\n" + "".join(f"{row}.5 kg,1\n" for row in range(20)), "line 2, column 0 (a) is '0.5 kg'"),
+        ("rare,1.5,3.5\n" + "u,1.5,2.5,1\nv,2.5,3.5,0\n" * 9, "line 1 does not have the 4 cells"),
         (HEADER, "no rows"),
         ("\n", "is empty"),
         (gzip.compress(TEXT.encode())[:-20], "cannot be read"),
