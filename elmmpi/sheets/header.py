@@ -93,8 +93,9 @@ def _best(candidates: list[Header], start: Start, body: Body) -> Header:
 def _is_a_phrase(header: Header, start: Start, body: Body) -> bool:
     """One that does not fit the rows. But they may lack the last columns of a header that is longer."""
     is_like_a_title = any(start.is_like_a_title(header.line, row) for row in body.rows[:1])
-    if len(header.names) == body.width:
-        return header.line.is_marked and (header.look.points < HEADER or _lacks_last_names(header, body))
+    if len(header.names) == body.width:  # between spaces, a comment may have a word for each column by chance
+        is_aside = start.separator == " " and start.has_blank_below(header.line)
+        return header.line.is_marked and (header.look.points < HEADER or is_aside or _lacks_last_names(header, body))
     return len(header.names) < body.width or start.separator == " " or is_like_a_title
 
 

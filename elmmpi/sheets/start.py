@@ -71,6 +71,9 @@ class Start:
         """A blank line is between them, as there is not between all."""
         return self._paragraphs[line.number] < self._paragraphs[below.number]
 
+    def has_blank_below(self, line: Line) -> bool:
+        return any(one is line and self.are_apart(one, after) for one, after in pairwise(self.lines))
+
     def _is_written_as_prose(self, line: Line) -> bool:
         if self.separator == " ":
             return line.cells[0].istitle() and all(cell.isalpha() and cell.islower() for cell in line.cells[1:2])

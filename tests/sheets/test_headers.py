@@ -29,6 +29,12 @@ def test_notes_beside_the_rows_and_an_odd_first_id_cost_no_row(desk, text):
     assert len(desk.read("X")) == 4
 
 
+@pytest.mark.parametrize(("gap", "words", "is_header"), [("", [], True), ("\n", [], False), ("\n", ["--y", "b"], True)])
+def test_a_comment_names_the_columns_unless_it_stands_apart(desk, gap, words, is_header):
+    out = desk.write(f"# a b\n{gap}1 2\n3 4\n5 7\n").convert(*words).ok().out
+    assert ("header in line 1" in out) == is_header and desk.read("X")[:, 0].tolist() == [1, 3, 5]
+
+
 def test_frames_that_pandas_numbered_one_by_one_have_a_header(desk):
     values = np.random.default_rng(0).random((9, 4))
     desk.write(pd.DataFrame(values, columns=[0, 1, 2, 0]).to_csv(index=False)).convert().ok()
