@@ -20,6 +20,8 @@ ROW, ODD, HEADER, CERTAIN = -0.75, 1, 1.5, 3
 """Between ROW and HEADER a line is in doubt. A single cell is ODD if fewer than one row in ten has its like."""
 _VALUE, _LETTER, _TYPO, _WORD = -1.5, -0.5, 0.75, 2
 _DIGITS = re.compile(r"\d+")
+_READING = re.compile(r"(?i)\d.*|[<>].*[^>]|n\.?[ad]\.?|b\.?[dq]\.?l\.?|lo[dq]|missing|unknown|trace")
+"""What a row may have in place of a number."""
 _COMPARED_ROWS, _MOST_WORDY_LINES = 60, 2
 
 
@@ -28,10 +30,12 @@ class Look:
     points: float
     words: int
     """How many new ones it has where the rows have numbers or dates. With any, it cannot be read as one of them."""
-    series: int | None
+    of_numbers: int | None
     """The points of its numbers alone, if it has any."""
     has_values: bool
     """Numbers where the rows have them, or their categories, ids or marks for a gap."""
+    has_only_names: bool
+    """Several new words, and nothing that a row might hold."""
     begins_oddly: bool
 
 
@@ -109,8 +113,11 @@ class Body:
         others = [points for at, points in each.items() if at not in foreign]
         of_numbers = self._series_points(line, numbers) if numbers else None
         total = self._total(of_words, others, of_numbers)
+        if 0 not in filled and len(filled) == self.width - 1 and self.has_row_labels:  # an index has no name
+            total = max(total, HEADER if self.is_numbered else 0)
         has_values = bool(numbers) or min(others, default=0) < 0
-        return Look(total, len(words), of_numbers, has_values, 0 in foreign or each.get(0, 0) >= ODD)
+        has_only_names = len(words) > 1 and not (has_values or any(map(_READING.fullmatch, filled.values())))
+        return Look(total, len(words), of_numbers, has_values, has_only_names, 0 in foreign or each.get(0, 0) >= ODD)
 
     def is_note(self, line: Line) -> bool:
         """Such as 'Samples:,20'."""
@@ -130,8 +137,11 @@ class Body:
 
     def _total(self, of_words: float, others: list[float], of_numbers: int | None) -> float:
         """Rare categories raise a doubt at most, since a header must also name the columns of numbers."""
-        if of_words or self._is_all_text or (of_numbers or 0) >= series.LIKE_NAMES:
+        if of_words or (of_numbers or 0) >= series.LIKE_NAMES:
             return of_words + sum(others) + (of_numbers or 0)
+        if self._is_all_text:  # beside one of the rows' own values, it takes many new words
+            total = sum(others) + (of_numbers or 0)
+            return min(total, ODD) if _VALUE in others and total < CERTAIN else total
         if of_numbers is None:
             return min(sum(others), ODD)
         values, odd = [points for points in others if points < 0], [points for points in others if points >= ODD]

@@ -14,11 +14,13 @@ from elmmpi.sheets.sheet import Batch
 _LAST_ROWS, _LEAST_ROWS_ABOVE = 8, 3
 _VERY_UNLIKELY, _UNLIKELY = 1e-5, 0.02
 _TOTAL = "(grand )?total|totale|totaal|sum|summ[ae]|gesamt(ergebnis|summe)?"
+_MEAN = "(weighted |overall |grand )?(average|avg|mean)|mittelwert|durchschnitt|moyenne"
+_NOTE = re.compile(r"(?i)(source|note|quelle)s?\b|\*|[^:]+: ")
 # These may also be a category or a name, so the numbers must bear them out. 25% is a quartile.
 _FIGURE = re.compile(
-    rf"(?i)((?P<total>{_TOTAL})|((?P<min>min)|(?P<max>max))(imum)?|average|avg|mean|mittelwert|durchschnitt|moyenne"
-    r"|(?P<count>count|anzahl|n)|(?P<median>median)|(?P<deviation>sd|std|st(d|andard)?\W*dev(iation)?)"
-    r"|(?P<variance>var(iance)?)|\d\d%)s?(?P<more>\W.*)?"
+    rf"(?i)((?P<total>{_TOTAL})|((?P<min>min)|(?P<max>max))(imum)?|(?P<mean>{_MEAN})"
+    r"|(?P<error>s\.?e\.?m?\.?|st(d|andard)\W*err(or)?)|(?P<count>count|anzahl|n)|(?P<median>median)"
+    r"|(?P<deviation>sd|std|st(d|andard)?\W*dev(iation)?)|(?P<variance>var(iance)?)|\d\d%)s?(?P<more>\W.*)?"
 )
 
 
@@ -68,6 +70,7 @@ class _Summary:
             "count": [(self.count, 0)],
             "median": [(mean, np.sqrt(variances[0] + lost))],
             "deviation": [(np.sqrt(variance), np.sqrt(lost)) for variance in variances],
+            "error": [(np.sqrt(variance / self.count), np.sqrt(lost)) for variance in variances],
             "variance": [(variance, lost) for variance in variances],
         }
         return next((figures[name] for name in figures if label[name]), [])
@@ -101,8 +104,8 @@ def refusing_footers(batches: Iterable[Batch], width: int, path: str, left_out: 
     if (start := _start_of_footer(above, last, held)) is not None:
         batch, row = last[start]
         raise InputError(
-            f"{path}, {batch.line(row)} seems to hold sums or other figures of the rows above. Leave out the last "
-            f"lines with --footer {len(last) - start + left_out} or, if it is a row, give --footer 0."
+            f"{path}, {batch.line(row)} seems to hold sums or other figures of the rows above, or a note. Leave out "
+            f"the last lines with --footer {len(last) - start + left_out} or, if it is a row, give --footer 0."
         )
     yield from held
 
@@ -112,14 +115,31 @@ def _start_of_footer(above: _Summary, last: list[tuple[Batch, int]], near: Seque
     start = 0
     for position, (batch, row) in enumerate(last):
         label = _label(batch, row, near)
-        is_total = label and label["total"] and label["more"] in (None, ":") and position == len(last) - 1 > 0
-        if is_total or above.is_shown_by(batch.numbers[row], label):
+        is_named = position == len(last) - 1 > 0 and _is_footer_by_name(batch, row, label)
+        if is_named or _is_note(batch, row) or above.is_shown_by(batch.numbers[row], label):
             return start
         if not label:
             for earlier, at in last[start : position + 1]:
                 above = above.with_rows(earlier.numbers[at : at + 1])
             start = position + 1
     return None
+
+
+def _is_footer_by_name(batch: Batch, row: int, label: re.Match[str] | None) -> bool:
+    """Beyond the first column, Average is as likely to be a grade."""
+    if not label or label["more"] not in (None, ":"):
+        return False
+    return bool(label["total"] or (label["mean"] and label[0] == _first_cell(batch, row)))
+
+
+def _is_note(batch: Batch, row: int) -> bool:
+    """Such as 'Source: census,,', which --fill would make a row."""
+    has_only_gaps = batch.numbers.size and np.isnan(batch.numbers[row]).all()
+    return bool(has_only_gaps and _NOTE.match(_first_cell(batch, row)))
+
+
+def _first_cell(batch: Batch, row: int) -> str:
+    return batch.texts[0][row].as_py() if 0 in batch.texts else ""
 
 
 def _label(batch: Batch, row: int, near: Sequence[Batch]) -> re.Match[str] | None:

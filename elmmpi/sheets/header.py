@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from elmmpi.settings.errors import InputError
 from elmmpi.sheets.body import CERTAIN, HEADER, ROW, Body, Look
@@ -28,13 +29,14 @@ def find_header(start: Start, body: Body) -> Header | None:
     if start.options.header:
         candidates = candidates or wide[:1]
     else:
-        candidates = [one for one in candidates if one.mentions or not _is_a_phrase(one, start, body)]
+        candidates = [one for one in candidates if one.mentions or not _is_no_header(one, start, body)]
     if not candidates:
         return None
     header = _best(candidates, start, body)
     if other := None if start.options.header else _what_else_it_could_be(header, start, body):
+        hint = f" If the header is below it, give --skip-lines {header.line.number}." * (header is not candidates[-1])
         raise InputError(
-            f"{start.place(header.line)} could be a header or {other}. Say which, with --header or --no-header."
+            f"{start.place(header.line)} could be a header or {other}. Say which, with --header or --no-header.{hint}"
         )
     if len(header.names) < body.width:
         raise InputError(
@@ -77,21 +79,28 @@ def _best(candidates: list[Header], start: Start, body: Body) -> Header:
         return one.mentions, len(one.names) == body.width
 
     most = max(map(promise, candidates))
-    header, *others = [one for one in candidates if promise(one) == most]
-    for other in others:
-        is_needed = (
-            bool(other.look.words) or header.line.extent < body.extent
-        )  # as it is no row, or as names are lacking
-        is_clear = other.look.points >= (HEADER if is_needed else CERTAIN)
-        is_weak = header.look.points < HEADER and start.options.skip_lines is None
+    equals = [one for one in candidates if promise(one) == most]
+    header = equals[0]
+    for above, other in pairwise(equals):
+        could_be_first_row = not other.look.words and header.line.extent >= body.extent
+        is_clear = other.look.points >= (CERTAIN if could_be_first_row else HEADER)
+        is_weak = (header.look.points < HEADER or _follows_a_setting(other, above)) and start.options.skip_lines is None
         is_title = is_weak or start.is_like_a_title(header.line, other.line)
         if is_clear and is_title and not (are_units(other.names) or is_rule(other.names)):
             header = other
     return header
 
 
-def _is_a_phrase(header: Header, start: Start, body: Body) -> bool:
-    """One that does not fit the rows. But they may lack the last columns of a header that is longer."""
+def _follows_a_setting(one: Header, above: Header) -> bool:
+    """Distinct words below a line such as 'Gain,5'."""
+    are_names = one.look.has_only_names and len(set(one.names)) == len(one.names)
+    return are_names and above.look.begins_oddly and above.look.has_values
+
+
+def _is_no_header(header: Header, start: Start, body: Body) -> bool:
+    """A lone row, or a phrase that does not fit the rows. But they may lack the last columns of a longer header."""
+    if start.lines == [header.line] and header.look.of_numbers is not None:
+        return True
     is_like_a_title = any(start.is_like_a_title(header.line, row) for row in body.rows[:1])
     if len(header.names) == body.width:  # between spaces, a comment may have a word for each column by chance
         is_aside = start.separator == " " and start.has_blank_below(header.line)
@@ -103,8 +112,9 @@ def _what_else_it_could_be(header: Header, start: Start, body: Body) -> str | No
     if header.mentions:  # a name that was given may also be a category
         below = (start.clues.mentions(row.cells) for row in body.rows if row is not header.line)
         return "a row" if header.look.points < HEADER and max(below, default=0) >= header.mentions else None
-    # After an earlier table, new words where it had categories are as likely to be new categories.
-    if header.look.points < HEADER or (start.clues.categories and not header.look.words):
+    # After an earlier table, unknown names are as likely to be numbers or new categories.
+    may_be_values = (start.clues.categories or start.clues.are_required) and not header.look.words
+    if header.look.points < HEADER or may_be_values:
         return "a row"
     return "a title" if _lacks_last_names(header, body) else None
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class TextOptions:
-    """What is None is found from the file."""
+    """What is None is found from the file. The numbers count lines: the first, those below the header, and the last."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -16,7 +16,6 @@ class TextOptions:
     skip_lines: int | None = None
     units: int | None = None
     footer: int | None = None
-    """How many lines to leave out: the first, those below the header, and the last. Then no more are suspected."""
 
 
 @dataclass(frozen=True)

@@ -178,7 +178,7 @@ class Parser:
             if odd := [line.cells[at] for at in unused if at < len(line.cells) and line.cells[at]]:
                 raise InputError(
                     f"{self.path}, line {line.number} has '{odd[0][:60]}' in a column that has no name, and is empty "
-                    "near the start. Name that column in a header, or remove the cell."
+                    f"near the start. Name that column in a header, or remove the cell. {_EDGES}"
                 )
         return lines
 

@@ -13,7 +13,7 @@ from elmmpi.sheets.cells import POINT
 UNLIKE_NAMES, LIKE_VALUES, IN_DOUBT, LIKE_NAMES, NAMES = -3, -1, 0, 2, 4
 ENOUGH_ROWS = 5
 """To tell that none of them is like a line."""
-_LONG_RUN, _MOST_FRAMES = 8, 3
+_MANY_ROWS, _LONG_RUN, _MOST_FRAMES = 15, 8, 3
 Rows = list[list[str]]
 
 
@@ -27,6 +27,7 @@ def are_positions(first: list[str]) -> bool:
 
 
 def points(first: list[str], rows: Rows) -> int:
+    """One sign of names, such as even steps or another size than the rows', raises a doubt. Two may settle it."""
     if not rows or _are_like_the_rows(first, rows):
         return UNLIKE_NAMES
     if are_positions(first):
@@ -39,20 +40,27 @@ def points(first: list[str], rows: Rows) -> int:
     if way and all(cell.endswith("%") for cell in first) and not any("%" in cell for row in rows for cell in row):
         return NAMES
     signs = _are_whole_alone(first, rows) + _are_far(first, rows)
-    could_be_ids = are_whole and len(set(first)) == len(first) and (signs or _lie_outside(first, rows))
+    outside = _count_outside(first, rows)
+    are_most_outside = len(rows) >= _MANY_ROWS and outside > max(len(first) / 2, 2)
+    could_be_ids = are_whole and len(set(first)) == len(first) and (signs or are_most_outside)
     if not way or len(first) < 3:
         return IN_DOUBT if could_be_ids else LIKE_VALUES if way > 0 and are_whole else UNLIKE_NAMES
     is_long = len(first) >= _LONG_RUN and way not in map(_direction, rows)
     is_very_long = is_long and len(first) >= 2 * _LONG_RUN and len(rows) >= ENOUGH_ROWS
     signs += (is_even and len(first) > 3) + is_long + is_very_long
-    if signs > 1 and len(first) > 3:
+    is_usual_way = 2 * sum(_direction(row) == way for row in rows) > len(rows)
+    if signs > 1 and len(first) > 3 and (outside or not is_usual_way):
         return LIKE_NAMES
-    return IN_DOUBT if signs or could_be_ids else LIKE_VALUES
+    is_apart = not is_usual_way and len(rows) >= _MANY_ROWS and outside == len(first)
+    return IN_DOUBT if signs or could_be_ids or is_apart else LIKE_VALUES
 
 
 def _points_of_positions(first: list[str], rows: Rows) -> int:
-    chance = prod((1 + sum(row[at] == cell for row in rows)) / (2 + len(rows)) for at, cell in enumerate(first))
-    is_unlikely, is_alone, has_a_count = chance < 1e-3, _are_whole_alone(first, rows), _has_a_count(first, rows)
+    """A row of ratings or codes may count up by chance, above all if each of its cells occurs in the rows."""
+    is_alone, has_a_count = _are_whole_alone(first, rows), _has_a_count(first, rows)
+    copies = [sum(row[at] == cell for row in rows) for at, cell in enumerate(first)][has_a_count:]
+    chance = prod((1 + count) / (2 + len(rows)) for count in copies)
+    is_unlikely = chance < (1e-7 if all(copies) or has_a_count else 1e-3)
     if len(set(first)) < 3:
         return IN_DOUBT if (is_alone or is_unlikely) and not has_a_count else LIKE_VALUES
     is_clear = is_alone or is_unlikely if len(first) > 3 else is_alone and not has_a_count
@@ -78,17 +86,21 @@ def _has_a_count(first: list[str], rows: Rows) -> bool:
     return len(steps) > 1 and steps[0] > 0 and all(isclose(step, steps[0]) for step in steps)
 
 
-def _lie_outside(first: list[str], rows: Rows) -> bool:
-    """Several of them, and more than half, are not in the range of their column."""
+def _count_outside(first: list[str], rows: Rows) -> int:
+    """Of the range of their column."""
     columns = map(_values, zip(*rows, strict=True))
-    outside = sum(not min(one) <= value <= max(one) for value, one in zip(_values(first), columns, strict=True))
-    return len(rows) >= 3 * ENOUGH_ROWS and outside > max(len(first) / 2, 2)
+    return sum(not min(one) <= value <= max(one) for value, one in zip(_values(first), columns, strict=True))
 
 
 def _are_whole_alone(first: list[str], rows: Rows) -> bool:
-    """Above rows that all have decimals."""
-    have_decimals = all(any(mark in "".join(row) for mark in ".,") for row in rows)
-    return len(rows) >= ENOUGH_ROWS and all(map(_is_whole, first)) and have_decimals
+    """Above rows that all have decimals, in writing or in value."""
+    in_writing = all(map(_is_whole, first)) and all(any(mark in "".join(row) for mark in ".,") for row in rows)
+    in_value = not _has_fractions(first) and all(map(_has_fractions, rows))
+    return len(rows) >= ENOUGH_ROWS and (in_writing or in_value)
+
+
+def _has_fractions(cells: Sequence[str]) -> bool:
+    return any(value % 1 for value in _values(cells))
 
 
 def _are_far(first: list[str], rows: Rows) -> bool:

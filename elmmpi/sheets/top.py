@@ -33,6 +33,8 @@ def find_top(start: Start, width: int) -> Top:
     lines, clues = start.lines, start.clues
     body = Body(lines, width, clues.categories, clues.unread_among([""] * width))
     header = None if start.options.header is False else find_header(start, body)
+    if not header and start.options.units:
+        raise InputError(f"{start.path} has no header for --units to count from. Give --header, or use --skip-lines.")
     if not header:
         count = next((at for at, line in enumerate(lines) if not _is_title(line, start, body)), len(lines))
         return Top(None, None, lines[:count], lines[count:], None)
@@ -78,7 +80,7 @@ def _count_units(header: Header, below: list[Line], start: Start, body: Body) ->
         look = body.look(line)
         is_below_a_title = not is_settled and start.is_like_a_title(header.line, line)
         is_units = bool(look.words) and are_units(line.cells)
-        if is_units or _has_only_names(line, look):  # no row, but perhaps the true header
+        if is_units or look.has_only_names:  # no row, but perhaps the true header
             is_plain = is_units and (not is_below_a_title or any(cell.endswith((")", "]")) for cell in line.cells))
             if not (is_plain or is_settled or len(line.cells) != body.width):
                 raise _which_header(header, below, count, start, body)
@@ -94,25 +96,30 @@ def _count_units(header: Header, below: list[Line], start: Start, body: Body) ->
 
 
 def _may_be_no_row(line: Line, look: Look, header: Header, is_below_a_title: bool, body: Body) -> bool:
-    if set(line.cells) <= {"", "-"} or (look.words and not look.has_values):
+    if set(line.cells) <= {"", "-"} or (look.words and not look.has_values) or _names_an_index(line, look):
         return True
-    if look.series is not None:  # a first row often has round numbers, so it takes another sign
+    if look.of_numbers is not None:  # a first row often has round numbers, so it takes another sign
         begins_oddly = look.begins_oddly or bool(header.line.cells[0] and not line.cells[0])
         has_sign = begins_oddly or (is_below_a_title and not header.line.is_marked)
-        return look.series >= (series.IN_DOUBT if has_sign else series.NAMES)
+        return look.of_numbers >= (series.IN_DOUBT if has_sign else series.NAMES)
     if body.rows == [line]:
         return False
     return look.points > ROW if is_below_a_title else look.points >= HEADER and not look.has_values
 
 
-def _has_only_names(line: Line, look: Look) -> bool:
-    return look.words > 1 and not look.has_values and not any(cell[:1].isdigit() for cell in line.cells)
+def _names_an_index(line: Line, look: Look) -> bool:
+    """As pandas does below a header of several levels."""
+    return line.extent == 1 and len(line.cells) > 2 and look.begins_oddly
 
 
 def _which_header(header: Header, below: list[Line], count: int, start: Start, body: Body) -> InputError:
     """It may also be one of the last lines of words above the rows."""
-    wordy = list(takewhile(lambda line: body.look(line).words, below[count:]))
-    others = [line for line in wordy if len(line.cells) == body.width and _has_only_names(line, body.look(line))]
+
+    def is_wordy(line: Line) -> bool:
+        return bool((look := body.look(line)).words) or _names_an_index(line, look)
+
+    wordy = list(takewhile(is_wordy, below[count:]))
+    others = [line for line in wordy if len(line.cells) == body.width and body.look(line).has_only_names]
     others = others[-_MOST_OFFERS:] or wordy[:1]
     lines = "".join(f" or line {line.number} ({line.excerpt})" for line in others)
     options = "".join(f", or --skip-lines {line.number - 1} for line {line.number}" for line in others)

@@ -95,7 +95,8 @@ class Converter:
         """How the first few files are read, and any other of which lines are skipped."""
         lines = []
         for index, (sheet, _) in enumerate(self._sheets):
-            skipped = sheet.skipped_lines and f"skipped line {listing(sheet.skipped_lines, 5)}"
+            numbers = sheet.skipped_lines
+            skipped = numbers and f"skipped {'lines' if numbers[1:] else 'line'} {listing(numbers, 5)}"
             lines += [("Read", f"{sheet.path}: {joined('; ', sheet.note, skipped)}")] if skipped or index < 5 else []
         return lines
 

@@ -18,6 +18,9 @@ from tests.sheets.drinks import EXPECTED, TEXT
         [("Total 2024", "sums and a ratio")],
         [("Median", "median")],
         [("Std. dev.", "std")],
+        [("SEM", "sem")],
+        [("Weighted average", "other mean")],
+        [("Source: census", "nothing")],
         [("Variance", "var"), ("N", "count")],
         [("Everything", "sums and a ratio")],
         [("Min", "min"), ("Max", "max"), ("Spread", "std")],
@@ -26,15 +29,16 @@ from tests.sheets.drinks import EXPECTED, TEXT
 )
 def test_a_footer_that_looks_like_rows_is_told_by_its_numbers(desk, small_blocks, footer):
     table = pd.DataFrame(np.random.default_rng(0).normal(50, 9, (40, 3)).round(2), columns=list("abc"))
-    figures = table.agg(["count", "sum", "mean", "min", "max", "std", "var", "median"]).round(2)
+    figures = table.agg(["count", "sum", "mean", "min", "max", "std", "var", "median", "sem"]).round(2)
     figures.loc["whole mean"] = table.mean().round()
+    figures.loc["other mean"], figures.loc["nothing"] = figures.loc["mean"] + 0.7, np.nan
     figures.loc["sums and a ratio"] = figures.loc["sum"] * [1, 0.001, 1]
     below = figures.loc[[figure for _, figure in footer]].set_axis([label for label, _ in footer])
     desk.write(pd.concat([table, below]).to_csv(index_label="id") + "\n,,,\n")
     desk.convert("--drop", "id", "--y", "c").refused("line 42 seems to hold sums", f"--footer {len(footer)} or")
     desk.convert("--drop", "id", "--y", "c", "--footer", len(footer)).ok()
     assert np.array_equal(desk.read("X"), table[["a", "b"]])
-    desk.convert("--drop", "id", "--y", "c", "--footer", 0).ok()
+    desk.convert("--drop", "id", "--footer", 0, "--fill", 0).ok()
     assert len(desk.read("X")) == 40 + len(footer)
 
 

@@ -48,6 +48,8 @@ def test_frames_that_pandas_numbered_one_by_one_have_a_header(desk):
         ("a;y\n1,5;1\n2,5;2\n", "3,5\n4,25\n", [[3.5], [4.25]]),
         ("0,1,y\n1,2,1\n3,4,2\n", "1,0\n0.5,0.25\n", [[0.25, 0.5]]),
         ("a,y\nNew York,1\nSan Jose,2\n", "San Jose\nNew York\n", [[0, 1], [1, 0]]),
+        ("a,b,y\n1,2,L\n3,4,B\n", "4,5,B\n3,1,L\n", [[4, 5], [3, 1]]),
+        ("a,b,y\nu,2,L\nv,4,B\n", "v,5,L\n", [[0, 1, 5]]),
         ("a,b,y\n1,2,1\n3,4,2\n", "a,b\ncm,kg\n1.5,2\n", [[1.5, 2]]),
         ("a,b,y\n1,2,1\n3,4,2\n", "a,b\n1.5,2,3\n2.5,3,5\n", None),
     ],
@@ -66,6 +68,8 @@ COUNTRIES = "".join(f"{letter}land,{row}.5,{row % 3}\n" for row, letter in enume
 COLOURS = "".join(f"{['red', 'blue'][row % 2]},{row % 7 + 3},{row % 4},{row * 5 % 9}\n" for row in range(20))
 COUNTS = "".join(f"{90 + row * 7 % 11},{50 - row % 3},{70 + row % 5},{20 + row * 3 % 7}\n" for row in range(20))
 DATES = "".join(f"2024-01-{day + 1:02},{line}\n" for day, line in enumerate(DECIMALS.splitlines()))
+RATINGS = "".join(f"{','.join(map(str, row))}\n" for row in np.random.default_rng(0).integers(1, 6, (40, 5)))
+SAMPLES = "".join(f"S{row},{line}\n" for row, line in enumerate(DECIMALS.splitlines()))
 MESSAGES = "".join(
     f"{['spam', 'ham'][row % 2]},call {letter} now\n" for row, letter in enumerate("ABCDEFGHIJKLMNOPQRST")
 )
@@ -88,6 +92,14 @@ MESSAGES = "".join(
         ("class,475,560,668\n" + COLOURS, {"--header": (20, "class=blue"), "--no-header": (21, None)}),
         ("0,1,0\n" + DECIMALS, {"--header": (20, "0"), "--no-header": (21, None)}),
         ("1,3,4,7\n" + COUNTS, {"--header": (20, "1"), "--no-header": (21, None)}),
+        ("1,2,3,4,5\n" + RATINGS, {"--header": (40, "1"), "--no-header": (41, None)}),
+        ("1,2,3,4\n" + "".join(f"{row},{row % 5},3,{row % 7}\n" for row in range(2, 22)), {"--no-header": (21, None)}),
+        ("10,20,30,40\n" + "8.5,21.5,29.5,42.5\n11.5,19.5,33.5,38.5\n" * 9, {"--no-header": (19, None)}),
+        ("20.5,21.2,22.9\n" + COUNTS.replace(",2", ".2").replace(",3", ".3"), {"--header": (20, "20.5")}),
+        ("1.0,2.0,3.0\n" + DECIMALS, {"--header": (20, "1.0"), "--no-header": (21, None)}),
+        (",0.5,0.1,1.5\n" + SAMPLES, {"--header": (20, "0.5"), "--no-header": (21, None)}),
+        (",a,a,b\n,mean,std,mean\nid,,,\n" + SAMPLES, {"--units 2": (20, "a")}),
+        ("pink,tiny,yes\n" + "red,big,yes\nblue,small,no\n" * 20, {"--no-header": (41, None)}),
         ("widow,,other\n" + "single,1.5,yes\nmarried,2.5,no\n" * 20, {"--no-header": (41, None)}),
         ("Clerk,Kim,Lee\nTill,A,B\na,b,c\n" + DECIMALS, {"--skip-lines 2": (20, "a"), "--units 2": (20, "Clerk")}),
         ("shop,sales,costs\n,2019,2020\n" + COUNTRIES, {"--units 1": (20, "shop=Aland")}),
@@ -123,6 +135,8 @@ def test_a_first_line_in_doubt_gets_a_question_and_each_answer_is_followed(desk,
         ("rare,39,77516,odd,yes\n" + "u,41,2065,p,yes\nv,63,20278,q,no\n" * 20, [], 41),
         ("a,b,c\n" + "1.5,2.5,\n" * 150 + DECIMALS * 20, ["--fill", 0], 550),
         ("Clerk,Kim\nname,colour\n" + "".join(f"{name},red\n" for name in "ABCDEFGHIJ"), ["--y", "colour"], 10),
+        ("Averages,5\nGain,100\nWavelength,Absorbance\n400,0.25\n401,0.5\n402,0.35\n403,0.3\n", [], 4),
+        (",0.5,0.1,1.5\n" + SAMPLES.replace("S", ""), [], 20),
         ("Colours,,,\n" + COLOURS, [], 20),
         ("Countries,,\n\n" + COUNTRIES, [], 20),
         ("Albania,NA,NA\n" + COUNTRIES, ["--fill", 0], 21),
@@ -134,3 +148,18 @@ def test_a_first_line_in_doubt_gets_a_question_and_each_answer_is_followed(desk,
 def test_a_first_line_that_shows_what_it_is_costs_no_row_and_adds_none(desk, text, words, rows):
     desk.write(text).convert(*words).ok()
     assert len(desk.read("X")) == rows
+
+
+@pytest.mark.parametrize(("header", "y"), [("id,a,b,c", "c"), ("id,2019,2020,2021", -1)])
+def test_a_first_row_of_readings_below_the_limit_is_neither_units_nor_a_header(desk, header, y):
+    desk.write(f"{header}\nBlank,ND,<LOD,n.d.\n{SAMPLES}").convert("--y", y).refused("line 2", "units or a row")
+
+
+def test_units_are_counted_only_below_a_header(desk):
+    desk.write(DECIMALS).convert("--units", 1).refused("no header", "--skip-lines")
+
+
+def test_numbers_that_are_not_the_names_of_an_earlier_table_may_be_a_row(desk):
+    desk.write("a,b,c\n" + DECIMALS).convert().ok()
+    later = desk.write("1990,2000,2010\n1975,0,2008\n", "u.csv")
+    later.convert("--like", "t.h5", source="u.csv", out="u.h5").refused("could be a header or a row")

@@ -55,3 +55,10 @@ def test_the_decimal_mark_is_found_however_late_it_shows(desk, small_blocks, sep
     else:
         desk.convert("--y", -1).ok()
         assert desk.read("X")[[0, -1], 0].tolist() == expected
+
+
+@pytest.mark.parametrize("form", ["iOS 1{}.2", "{}.5 kg", "{} kg"])
+def test_amounts_are_refused_but_those_that_recur_are_categories(desk, form):
+    desk.write("a,b\n" + "".join(f"{form.format(row)},{row}\n" for row in range(20))).convert().refused("--text")
+    desk.write("a,b\n" + "".join(f"{form.format(row % 7)},{row}\n" for row in range(20))).convert().ok()
+    assert desk.read("X").shape == (20, 8)
