@@ -20,7 +20,7 @@ ROW, ODD, HEADER, CERTAIN = -0.75, 1, 1.5, 3
 """Between ROW and HEADER a line is in doubt. A single cell is ODD if fewer than one row in ten has its like."""
 _VALUE, _LETTER, _TYPO, _WORD = -1.5, -0.5, 0.75, 2
 _DIGITS = re.compile(r"\d+")
-_READING = re.compile(r"(?i)\d.*|[<>].*[^>]|n\.?[ad]\.?|b\.?[dq]\.?l\.?|lo[dq]|missing|unknown|trace")
+_READING = re.compile(r"\d.*|[<>].*[^>]|ND|nd|(?i:n\.[ad]\.?|b\.?[dq]\.?l\.?|lo[dq]|missing|unknown)")
 """What a row may have in place of a number."""
 _COMPARED_ROWS, _MOST_WORDY_LINES = 60, 2
 
@@ -113,8 +113,9 @@ class Body:
         others = [points for at, points in each.items() if at not in foreign]
         of_numbers = self._series_points(line, numbers) if numbers else None
         total = self._total(of_words, others, of_numbers)
-        if 0 not in filled and len(filled) == self.width - 1 and self.has_row_labels:  # an index has no name
-            total = max(total, HEADER if self.is_numbered else 0)
+        if self.rows and 0 not in filled and len(filled) == self.width - 1 and self.has_row_labels:
+            begins_an_index = len(self.rows) > 1 and self.rows[0].cells[0] == "0"  # pandas gives it no name
+            total = max(total, HEADER if begins_an_index else 0)
         has_values = bool(numbers) or min(others, default=0) < 0
         has_only_names = len(words) > 1 and not (has_values or any(map(_READING.fullmatch, filled.values())))
         return Look(total, len(words), of_numbers, has_values, has_only_names, 0 in foreign or each.get(0, 0) >= ODD)

@@ -23,8 +23,9 @@ _DRESSED = re.compile(
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _DECIMALS = r"-?[0-9]+([.,][0-9]+)+"
 _AMOUNT = re.compile(
-    rf"\D{{1,4}} {_DECIMALS}|{_DECIMALS}-|-?[0-9][0-9.,]* \D{{1,6}}|[0-9]{{1,2}}(,[0-9]{{2}})+,[0-9]{{3}}(\.[0-9]+)?"
+    rf"\D{{1,4}} {_DECIMALS}|{_DECIMALS}(-| \D{{1,6}})|[0-9]{{1,2}}(,[0-9]{{2}})+,[0-9]{{3}}(\.[0-9]+)?"
 )
+_FEW_AMOUNTS, _MANY_CATEGORIES = 10, 30
 _BARE = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eEdD][-+]?[0-9]+)?|(?i:inf|infinity)")
 
 # The minus sign, and the full-width digits and signs of East Asian keyboards.
@@ -82,11 +83,6 @@ def is_flag(cell: str) -> bool:
     return cell in ("True", "False", "TRUE", "FALSE", "true", "false")
 
 
-def is_amount(cell: str) -> bool:
-    """A number that is not read: with a unit, with its minus last, or grouped as in India."""
-    return bool(_AMOUNT.fullmatch(cell))
-
-
 def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
 
@@ -99,6 +95,18 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     if sum("." in cell for cell in numbers) > 1:
         return True
     return len(numbers) > len(words) or sum(cell in numbers for cell in cells) > sum(cell in words for cell in cells)
+
+
+def holds_amounts(cells: Sequence[str]) -> bool:
+    """Numbers that are not read: with a unit, with their minus last, or grouped as in India.
+
+    Categories such as iOS 15.2 or 1.6 TDI look alike, but they recur, and do not all end in one word.
+    """
+    distinct = set(cells) - set(GAPS)
+    amounts = list(filter(_AMOUNT.fullmatch, distinct))
+    have_one_unit = len({amount.partition(" ")[2] for amount in amounts}) == 1
+    are_many = len(distinct) > min(len(cells) / 2, _MANY_CATEGORIES)
+    return 2 * len(amounts) > max(len(distinct), _FEW_AMOUNTS) and (have_one_unit or are_many)
 
 
 def decimal_marks(cell: str) -> list[str]:

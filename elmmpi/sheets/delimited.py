@@ -23,7 +23,6 @@ from elmmpi.sheets.streams import table_blocks
 from elmmpi.sheets.top import find_top
 
 _SAMPLE_BYTES, _SAMPLE_CELLS, _LEAST_ROWS = 2**20, 20_000, 12
-_FEW_CATEGORIES, _MANY_CATEGORIES = 5, 30
 
 
 def open_delimited(path: str, options: TextOptions, choices: Choices, earlier: Recipe | None) -> Sheet:
@@ -124,9 +123,8 @@ def _kind(column: Sequence[str]) -> Kind:
     if filled and not holds_numbers(column):
         if 2 * sum(map(cells.is_date, filled)) > len(filled):
             return "date"
-        # Amounts such as 2.5 kg are then refused as numbers, and do not become a category each. But iOS 15.2 recurs.
-        are_many = len(filled) > min(max(len(column) / 2, _FEW_CATEGORIES), _MANY_CATEGORIES)
-        return "number" if are_many and 2 * sum(map(cells.is_amount, filled)) > len(filled) else "text"
+        # Amounts such as 2.5 kg are then refused as numbers, and do not become a category each.
+        return "number" if cells.holds_amounts(column) else "text"
     is_whole = all(re.fullmatch(cells.WHOLE, cell) or cells.is_code(cell) for cell in filter(cells.is_number, filled))
     return "whole" if is_whole else "number"
 

@@ -15,11 +15,11 @@ _LAST_ROWS, _LEAST_ROWS_ABOVE = 8, 3
 _VERY_UNLIKELY, _UNLIKELY = 1e-5, 0.02
 _TOTAL = "(grand )?total|totale|totaal|sum|summ[ae]|gesamt(ergebnis|summe)?"
 _MEAN = "(weighted |overall |grand )?(average|avg|mean)|mittelwert|durchschnitt|moyenne"
-_NOTE = re.compile(r"(?i)(source|note|quelle)s?\b|\*|[^:]+: ")
+_NOTE = re.compile(r"(?i)(source|note|quelle)s?\b|\*")
 # These may also be a category or a name, so the numbers must bear them out. 25% is a quartile.
 _FIGURE = re.compile(
     rf"(?i)((?P<total>{_TOTAL})|((?P<min>min)|(?P<max>max))(imum)?|(?P<mean>{_MEAN})"
-    r"|(?P<error>s\.?e\.?m?\.?|st(d|andard)\W*err(or)?)|(?P<count>count|anzahl|n)|(?P<median>median)"
+    r"|(?P<error>sem|s\.e\.(m\.?)?|st(d|andard)\W*err(or)?)|(?P<count>count|anzahl|n)|(?P<median>median)"
     r"|(?P<deviation>sd|std|st(d|andard)?\W*dev(iation)?)|(?P<variance>var(iance)?)|\d\d%)s?(?P<more>\W.*)?"
 )
 
@@ -115,8 +115,8 @@ def _start_of_footer(above: _Summary, last: list[tuple[Batch, int]], near: Seque
     start = 0
     for position, (batch, row) in enumerate(last):
         label = _label(batch, row, near)
-        is_named = position == len(last) - 1 > 0 and _is_footer_by_name(batch, row, label)
-        if is_named or _is_note(batch, row) or above.is_shown_by(batch.numbers[row], label):
+        is_named = position == len(last) - 1 > 0 and _is_footer_by_name(batch, row, label, near)
+        if is_named or _are_notes(last[position:]) or above.is_shown_by(batch.numbers[row], label):
             return start
         if not label:
             for earlier, at in last[start : position + 1]:
@@ -125,17 +125,19 @@ def _start_of_footer(above: _Summary, last: list[tuple[Batch, int]], near: Seque
     return None
 
 
-def _is_footer_by_name(batch: Batch, row: int, label: re.Match[str] | None) -> bool:
-    """Beyond the first column, Average is as likely to be a grade."""
+def _is_footer_by_name(batch: Batch, row: int, label: re.Match[str] | None, near: Sequence[Batch]) -> bool:
+    """Average is as likely to be a grade, except in a first column of many names."""
     if not label or label["more"] not in (None, ":"):
         return False
-    return bool(label["total"] or (label["mean"] and label[0] == _first_cell(batch, row)))
+    is_first = label[0] == _first_cell(batch, row)
+    is_a_name = is_first and len({name for one in near for name in one.texts[0].unique().to_pylist()}) >= _LAST_ROWS
+    return bool(label["total"] or (label["mean"] and is_a_name))
 
 
-def _is_note(batch: Batch, row: int) -> bool:
+def _are_notes(rows: list[tuple[Batch, int]]) -> bool:
     """Such as 'Source: census,,', which --fill would make a row."""
-    has_only_gaps = batch.numbers.size and np.isnan(batch.numbers[row]).all()
-    return bool(has_only_gaps and _NOTE.match(_first_cell(batch, row)))
+    have_only_gaps = all(batch.numbers.size and np.isnan(batch.numbers[row]).all() for batch, row in rows)
+    return have_only_gaps and bool(_NOTE.match(_first_cell(*rows[0])))
 
 
 def _first_cell(batch: Batch, row: int) -> str:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from elmmpi.settings.errors import InputError
 from elmmpi.sheets.body import CERTAIN, HEADER, ROW, Body, Look
+from elmmpi.sheets.cells import is_number
 from elmmpi.sheets.dialect import Line
 from elmmpi.sheets.start import Start
 from elmmpi.sheets.units import are_units, is_rule
@@ -84,27 +85,32 @@ def _best(candidates: list[Header], start: Start, body: Body) -> Header:
     for above, other in pairwise(equals):
         could_be_first_row = not other.look.words and header.line.extent >= body.extent
         is_clear = other.look.points >= (CERTAIN if could_be_first_row else HEADER)
-        is_weak = (header.look.points < HEADER or _follows_a_setting(other, above)) and start.options.skip_lines is None
-        is_title = is_weak or start.is_like_a_title(header.line, other.line)
+        is_weak = header.look.points < HEADER or (_is_setting(above) and _has_distinct_names(other))
+        may_be_the_units = start.options.units and other is equals[-1]
+        is_open = start.options.skip_lines is None and not may_be_the_units
+        is_title = (is_weak and is_open) or start.is_like_a_title(header.line, other.line)
         if is_clear and is_title and not (are_units(other.names) or is_rule(other.names)):
             header = other
     return header
 
 
-def _follows_a_setting(one: Header, above: Header) -> bool:
-    """Distinct words below a line such as 'Gain,5'."""
-    are_names = one.look.has_only_names and len(set(one.names)) == len(one.names)
-    return are_names and above.look.begins_oddly and above.look.has_values
+def _is_setting(one: Header) -> bool:
+    """Such as 'Gain,5' or 'Rate,50,Hz'."""
+    numbers = [at for at, cell in enumerate(one.line.cells) if is_number(cell)]
+    return one.look.begins_oddly and numbers == [1] and one.line.extent <= 3
+
+
+def _has_distinct_names(one: Header) -> bool:
+    return one.look.has_only_names and len(set(one.names)) == len(one.names)
 
 
 def _is_no_header(header: Header, start: Start, body: Body) -> bool:
-    """A lone row, or a phrase that does not fit the rows. But they may lack the last columns of a longer header."""
-    if start.lines == [header.line] and header.look.of_numbers is not None:
+    """A lone row for a model, or a phrase that does not fit the rows. But they may lack a header's last columns."""
+    if start.clues.inputs and start.lines == [header.line] and header.look.of_numbers is not None:
         return True
     is_like_a_title = any(start.is_like_a_title(header.line, row) for row in body.rows[:1])
-    if len(header.names) == body.width:  # between spaces, a comment may have a word for each column by chance
-        is_aside = start.separator == " " and start.has_blank_below(header.line)
-        return header.line.is_marked and (header.look.points < HEADER or is_aside or _lacks_last_names(header, body))
+    if len(header.names) == body.width:
+        return header.line.is_marked and (header.look.points < HEADER or _lacks_last_names(header, body))
     return len(header.names) < body.width or start.separator == " " or is_like_a_title
 
 
@@ -113,10 +119,12 @@ def _what_else_it_could_be(header: Header, start: Start, body: Body) -> str | No
         below = (start.clues.mentions(row.cells) for row in body.rows if row is not header.line)
         return "a row" if header.look.points < HEADER and max(below, default=0) >= header.mentions else None
     # After an earlier table, unknown names are as likely to be numbers or new categories.
-    may_be_values = (start.clues.categories or start.clues.are_required) and not header.look.words
+    may_be_values = (start.clues.categories or start.clues.lacks_inputs(header.names)) and not header.look.words
     if header.look.points < HEADER or may_be_values:
         return "a row"
-    return "a title" if _lacks_last_names(header, body) else None
+    # Between spaces, a comment may have a word for each column by chance.
+    is_aside = header.line.is_marked and start.separator == " " and start.has_blank_below(header.line)
+    return "a title" if is_aside or _lacks_last_names(header, body) else None
 
 
 def _lacks_last_names(header: Header, body: Body) -> bool:

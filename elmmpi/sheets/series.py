@@ -27,32 +27,48 @@ def are_positions(first: list[str]) -> bool:
 
 
 def points(first: list[str], rows: Rows) -> int:
-    """One sign of names, such as even steps or another size than the rows', raises a doubt. Two may settle it."""
     if not rows or _are_like_the_rows(first, rows):
         return UNLIKE_NAMES
     if are_positions(first):
         return _points_of_positions(first, rows)
     if _has_a_count(first, rows):
         return UNLIKE_NAMES
-    way, is_even, are_whole = _direction(first), bool(_step(first)), all(map(_is_whole, first))
+    way = _direction(first)
     if (way or len(first) == 1) and _are_years(first) and not any(map(_are_years, rows)):
-        return NAMES if len(first) > 2 and (is_even or _are_far(first, rows)) else IN_DOUBT
+        return NAMES if len(first) > 2 and (_step(first) or _are_far(first, rows)) else IN_DOUBT
     if way and all(cell.endswith("%") for cell in first) and not any("%" in cell for row in rows for cell in row):
         return NAMES
-    signs = _are_whole_alone(first, rows) + _are_far(first, rows)
-    outside = _count_outside(first, rows)
-    are_most_outside = len(rows) >= _MANY_ROWS and outside > max(len(first) / 2, 2)
-    could_be_ids = are_whole and len(set(first)) == len(first) and (signs or are_most_outside)
-    if not way or len(first) < 3:
-        return IN_DOUBT if could_be_ids else LIKE_VALUES if way > 0 and are_whole else UNLIKE_NAMES
+    if way and len(first) > 2:
+        return _points_of_a_run(first, rows, way)
+    if _could_be_ids(first, rows):
+        return IN_DOUBT
+    return LIKE_VALUES if way > 0 and all(map(_is_whole, first)) else UNLIKE_NAMES
+
+
+def _points_of_a_run(first: list[str], rows: Rows, way: int) -> int:
+    """Numbers that only rise or fall. One sign of names raises a doubt, and two may settle it."""
     is_long = len(first) >= _LONG_RUN and way not in map(_direction, rows)
     is_very_long = is_long and len(first) >= 2 * _LONG_RUN and len(rows) >= ENOUGH_ROWS
-    signs += (is_even and len(first) > 3) + is_long + is_very_long
-    is_usual_way = 2 * sum(_direction(row) == way for row in rows) > len(rows)
-    if signs > 1 and len(first) > 3 and (outside or not is_usual_way):
+    is_even = bool(_step(first)) and len(first) > 3
+    signs = _are_whole_alone(first, rows) + _are_far(first, rows) + is_even + is_long + is_very_long
+    goes_its_own_way = 2 * sum(_direction(row) == way for row in rows) <= len(rows)
+    outside = _count_outside(first, rows)
+    if signs > 1 and len(first) > 3 and (outside or goes_its_own_way):
         return LIKE_NAMES
-    is_apart = not is_usual_way and len(rows) >= _MANY_ROWS and outside == len(first)
-    return IN_DOUBT if signs or could_be_ids or is_apart else LIKE_VALUES
+    if not _has_fractions(first) and all(map(_has_fractions, rows)):  # as 1.0,2.0,3.0
+        is_apart = goes_its_own_way or 2 * outside > len(first)
+    else:
+        is_apart = goes_its_own_way and outside == len(first)
+    is_apart = is_apart and len(rows) >= _MANY_ROWS and not _lead_into(first, rows)
+    return IN_DOUBT if signs or is_apart or _could_be_ids(first, rows) else LIKE_VALUES
+
+
+def _could_be_ids(first: list[str], rows: Rows) -> bool:
+    """Distinct whole numbers that are unlike the rows."""
+    if not all(map(_is_whole, first)) or len(set(first)) < len(first):
+        return False
+    are_most_outside = len(rows) >= _MANY_ROWS and _count_outside(first, rows) > max(len(first) / 2, 2)
+    return are_most_outside or _are_whole_alone(first, rows) or _are_far(first, rows)
 
 
 def _points_of_positions(first: list[str], rows: Rows) -> int:
@@ -80,6 +96,11 @@ def _are_like_the_rows(first: list[str], rows: Rows) -> bool:
     return True
 
 
+def _lead_into(first: list[str], rows: Rows) -> bool:
+    """Each is near the number below it, as in an initial state."""
+    return all(isclose(one, below, rel_tol=0.25) for one, below in zip(_values(first), _values(rows[0]), strict=True))
+
+
 def _has_a_count(first: list[str], rows: Rows) -> bool:
     """The first column rises in even steps, as a number or a time does, and begins with this line."""
     steps = [after - one for one, after in pairwise(_values([row[0] for row in (first, *rows[:3])]))]
@@ -93,10 +114,9 @@ def _count_outside(first: list[str], rows: Rows) -> int:
 
 
 def _are_whole_alone(first: list[str], rows: Rows) -> bool:
-    """Above rows that all have decimals, in writing or in value."""
-    in_writing = all(map(_is_whole, first)) and all(any(mark in "".join(row) for mark in ".,") for row in rows)
-    in_value = not _has_fractions(first) and all(map(_has_fractions, rows))
-    return len(rows) >= ENOUGH_ROWS and (in_writing or in_value)
+    """Above rows that all have decimals."""
+    have_decimals = all(any(mark in "".join(row) for mark in ".,") for row in rows)
+    return len(rows) >= ENOUGH_ROWS and all(map(_is_whole, first)) and have_decimals
 
 
 def _has_fractions(cells: Sequence[str]) -> bool:

@@ -22,8 +22,8 @@ class Clues:
     categories: Collection[str]
     inputs: int
     """How many of the names a header has at least, if it has only known ones."""
-    are_required: bool
-    """An earlier table had a header, so a later header must have its names."""
+    required: frozenset[str]
+    """The names of an earlier table's inputs, if it had a header."""
     unread: Collection[str]
     """The names or positions of columns that are not read as numbers."""
 
@@ -36,17 +36,21 @@ class Clues:
         categories = {word for column in columns for word in column.categories}.difference(names)
         unread = [one.name for one in named if (one.is_text or one.role == "dropped") and not is_number(one.name)]
         inputs = len(earlier.of("input") if earlier else names)
+        required = frozenset(column.name.casefold() for column in named if column.role == "input")
         folded = {name.casefold() for name in names}
-        return cls(folded, categories, inputs, bool(named), [*choices.drop, *choices.text, *unread])
+        return cls(folded, categories, inputs, required, [*choices.drop, *choices.text, *unread])
 
     def mentions(self, names: Sequence[str]) -> int:
         """How many of them are known. Numbers count only if all are."""
         given = [name.casefold() for name in names if name]
         known = [name for name in given if name in self.names]
-        if self.are_required and sum(is_number(name) and name not in self.names for name in given) >= len(known):
+        if self.lacks_inputs(names) and sum(is_number(name) and name not in self.names for name in given) >= len(known):
             return 0  # a row whose label is spelled like a column
         is_all_known = len(set(known)) == len(given) >= max(self.inputs, 2)
         return sum(is_all_known or not is_number(name) for name in known)
+
+    def lacks_inputs(self, names: Sequence[str]) -> bool:
+        return not self.required <= {name.casefold() for name in names}
 
     def unread_among(self, names: Sequence[str]) -> set[int]:
         words = {word.casefold() for word in self.unread}

@@ -84,7 +84,9 @@ def _count_units(header: Header, below: list[Line], start: Start, body: Body) ->
             is_plain = is_units and (not is_below_a_title or any(cell.endswith((")", "]")) for cell in line.cells))
             if not (is_plain or is_settled or len(line.cells) != body.width):
                 raise _which_header(header, below, count, start, body)
-        elif len(line.cells) == body.width and _may_be_no_row(line, look, header, is_below_a_title, body):
+        elif len(line.cells) == body.width and (
+            (count and _names_an_index(line, look)) or _may_be_no_row(line, look, header, is_below_a_title, body)
+        ):
             as_header = "" if header.mentions else f", or --skip-lines {line.number - 1} if it is the header"
             raise InputError(
                 f"{start.place(line)} could be units or a row. Give --units {count + 1} to leave it out, --units "
@@ -96,7 +98,7 @@ def _count_units(header: Header, below: list[Line], start: Start, body: Body) ->
 
 
 def _may_be_no_row(line: Line, look: Look, header: Header, is_below_a_title: bool, body: Body) -> bool:
-    if set(line.cells) <= {"", "-"} or (look.words and not look.has_values) or _names_an_index(line, look):
+    if set(line.cells) <= {"", "-"} or (look.words and not look.has_values):
         return True
     if look.of_numbers is not None:  # a first row often has round numbers, so it takes another sign
         begins_oddly = look.begins_oddly or bool(header.line.cells[0] and not line.cells[0])

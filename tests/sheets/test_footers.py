@@ -61,7 +61,7 @@ def test_a_footer_of_words_is_left_out_on_request(desk, small_blocks):
     np.testing.assert_array_equal(desk.read("X"), EXPECTED)
 
 
-@pytest.mark.parametrize("name", ["SD", "N", "Median"])
+@pytest.mark.parametrize("name", ["SD", "N", "Median", "SE", "mean"])
 def test_a_last_row_may_have_the_name_of_a_figure(desk, name):
     desk.write(f"state,a,b\nAL,1,20\nAK,4,35\nAZ,2,21\nCA,3,29\n{name},9,11\n").convert("--drop", 0).ok()
     assert desk.read("X")[-1].tolist() == [9, 11]

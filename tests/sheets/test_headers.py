@@ -29,12 +29,6 @@ def test_notes_beside_the_rows_and_an_odd_first_id_cost_no_row(desk, text):
     assert len(desk.read("X")) == 4
 
 
-@pytest.mark.parametrize(("gap", "words", "is_header"), [("", [], True), ("\n", [], False), ("\n", ["--y", "b"], True)])
-def test_a_comment_names_the_columns_unless_it_stands_apart(desk, gap, words, is_header):
-    out = desk.write(f"# a b\n{gap}1 2\n3 4\n5 7\n").convert(*words).ok().out
-    assert ("header in line 1" in out) == is_header and desk.read("X")[:, 0].tolist() == [1, 3, 5]
-
-
 def test_frames_that_pandas_numbered_one_by_one_have_a_header(desk):
     values = np.random.default_rng(0).random((9, 4))
     desk.write(pd.DataFrame(values, columns=[0, 1, 2, 0]).to_csv(index=False)).convert().ok()
@@ -48,6 +42,7 @@ def test_frames_that_pandas_numbered_one_by_one_have_a_header(desk):
         ("a;y\n1,5;1\n2,5;2\n", "3,5\n4,25\n", [[3.5], [4.25]]),
         ("0,1,y\n1,2,1\n3,4,2\n", "1,0\n0.5,0.25\n", [[0.25, 0.5]]),
         ("a,y\nNew York,1\nSan Jose,2\n", "San Jose\nNew York\n", [[0, 1], [1, 0]]),
+        ("id,400,y\n7,2,1\n8,4,2\n", "id,350,400,450,500\n9,1,2,3,4\n", [[9, 2]]),
         ("a,b,y\n1,2,L\n3,4,B\n", "4,5,B\n3,1,L\n", [[4, 5], [3, 1]]),
         ("a,b,y\nu,2,L\nv,4,B\n", "v,5,L\n", [[0, 1, 5]]),
         ("a,b,y\n1,2,1\n3,4,2\n", "a,b\ncm,kg\n1.5,2\n", [[1.5, 2]]),
@@ -100,6 +95,9 @@ MESSAGES = "".join(
         (",0.5,0.1,1.5\n" + SAMPLES, {"--header": (20, "0.5"), "--no-header": (21, None)}),
         (",a,a,b\n,mean,std,mean\nid,,,\n" + SAMPLES, {"--units 2": (20, "a")}),
         ("pink,tiny,yes\n" + "red,big,yes\nblue,small,no\n" * 20, {"--no-header": (41, None)}),
+        ("# a b\n\n1 2\n3 4\n5 7\n", {"--header": (3, "a"), "--no-header": (3, None)}),
+        ("Time,T,600\nelapsed,left,right\n" + DECIMALS, {"--units 1": (20, "Time"), "--skip-lines 1": (20, "elapsed")}),
+        (",1.5,2.5\n2,0.3,0.7\n3,0.6,1.4\n4,0.9,2.1\n", {"--no-header": (4, None)}),
         ("widow,,other\n" + "single,1.5,yes\nmarried,2.5,no\n" * 20, {"--no-header": (41, None)}),
         ("Clerk,Kim,Lee\nTill,A,B\na,b,c\n" + DECIMALS, {"--skip-lines 2": (20, "a"), "--units 2": (20, "Clerk")}),
         ("shop,sales,costs\n,2019,2020\n" + COUNTRIES, {"--units 1": (20, "shop=Aland")}),
@@ -137,6 +135,10 @@ def test_a_first_line_in_doubt_gets_a_question_and_each_answer_is_followed(desk,
         ("Clerk,Kim\nname,colour\n" + "".join(f"{name},red\n" for name in "ABCDEFGHIJ"), ["--y", "colour"], 10),
         ("Averages,5\nGain,100\nWavelength,Absorbance\n400,0.25\n401,0.5\n402,0.35\n403,0.3\n", [], 4),
         (",0.5,0.1,1.5\n" + SAMPLES.replace("S", ""), [], 20),
+        ("Time,600\nelapsed,absorbance\n0.5,1.2\n1.0,2.3\n1.5,0.4\n", ["--header", "--units", 1], 3),
+        ("10.00,20.00,30.00\n" + "10.43,19.12,31.70\n9.71,20.55,29.14\n" * 9, [], 19),
+        ("id,a,b,c\ncontrol,,,\n" + SAMPLES, ["--fill", 0], 21),
+        ("Model,Q1,\nRate,50,Hz\na,b,c\nTS,RN,mV\n" + DECIMALS, ["--units", 1], 20),
         ("Colours,,,\n" + COLOURS, [], 20),
         ("Countries,,\n\n" + COUNTRIES, [], 20),
         ("Albania,NA,NA\n" + COUNTRIES, ["--fill", 0], 21),

@@ -57,8 +57,12 @@ def test_the_decimal_mark_is_found_however_late_it_shows(desk, small_blocks, sep
         assert desk.read("X")[[0, -1], 0].tolist() == expected
 
 
-@pytest.mark.parametrize("form", ["iOS 1{}.2", "{}.5 kg", "{} kg"])
-def test_amounts_are_refused_but_those_that_recur_are_categories(desk, form):
-    desk.write("a,b\n" + "".join(f"{form.format(row)},{row}\n" for row in range(20))).convert().refused("--text")
-    desk.write("a,b\n" + "".join(f"{form.format(row % 7)},{row}\n" for row in range(20))).convert().ok()
-    assert desk.read("X").shape == (20, 8)
+@pytest.mark.parametrize(
+    ("form", "count", "are_categories"), [("iOS 1{}.2", 7, True), ("Rs {}.50", 20, False), ("{}.5 kg", 7, False)]
+)
+def test_amounts_are_refused_but_names_with_a_number_are_categories(desk, form, count, are_categories):
+    ran = desk.write("a,b\n" + "".join(f"{form.format(row % count)},{row}\n" for row in range(20))).convert()
+    if are_categories:
+        assert ran.ok() and desk.read("X").shape == (20, count + 1)
+    else:
+        ran.refused("line 2, column 0 (a)", "--text")
