@@ -129,9 +129,9 @@ def _is_footer_by_name(batch: Batch, row: int, label: re.Match[str] | None, near
     """Average is as likely to be a grade, except in a first column of many names."""
     if not label or label["more"] not in (None, ":"):
         return False
-    is_first = label[0] == _first_cell(batch, row)
-    is_a_name = is_first and len({name for one in near for name in one.texts[0].unique().to_pylist()}) >= _LAST_ROWS
-    return bool(label["total"] or (label["mean"] and is_a_name))
+    if label["mean"] and label[0] == _first_cell(batch, row):
+        return len({name for one in near for name in one.texts[0].unique().to_pylist()}) >= _LAST_ROWS
+    return bool(label["total"])
 
 
 def _are_notes(rows: list[tuple[Batch, int]]) -> bool:

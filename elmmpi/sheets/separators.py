@@ -1,6 +1,7 @@
 """Which character separates a text table's cells."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -32,9 +33,7 @@ def find_separator(text: str, path: str, decimal: str | None, earlier: Recipe | 
         return stated[1]
     inputs = earlier.of("input") if earlier else []
     commas_are_decimal = decimal == "," or (earlier is not None and earlier.decimal == "," and len(inputs) == 1)
-    if len(inputs) == 1 and set(inputs[0].categories).intersection(
-        map(as_category, text.split("\n")[:_JUDGED_ROWS])
-    ) - {""}:
+    if len(inputs) == 1 and _has_a_line_among(text, inputs[0].categories):
         return next((separator for separator in SEPARATORS if separator not in text), ",")
     lines = {separator: _first_lines(text, separator, path) for separator in SEPARATORS}
     merits = {separator: _merit(lines[separator], commas_are_decimal) for separator in SEPARATORS}
@@ -47,6 +46,11 @@ def find_separator(text: str, path: str, decimal: str | None, earlier: Recipe | 
     if spaces.digits > merit.digits and spaces.numbers >= (1 if merit.digits else 0.75):
         return " "
     return " " if (best == "," and _has_decimal_commas(lines[" "], path)) or not merit.is_even else best
+
+
+def _has_a_line_among(text: str, categories: Collection[str]) -> bool:
+    lines = map(as_category, text.split("\n", _JUDGED_ROWS)[:_JUDGED_ROWS])
+    return any(line and line in categories for line in lines)
 
 
 def _first_lines(text: str, separator: str, path: str) -> list[Line]:

@@ -31,7 +31,8 @@ class Top:
 
 def find_top(start: Start, width: int) -> Top:
     lines, clues = start.lines, start.clues
-    body = Body(lines, width, clues.categories, clues.unread_among([""] * width))
+    by_position = clues.unread_among([""] * width)
+    body = Body(lines, width, clues.categories, by_position)
     header = None if start.options.header is False else find_header(start, body)
     if not header and start.options.units:
         raise InputError(f"{start.path} has no header for --units to count from. Give --header, or use --skip-lines.")
@@ -40,7 +41,7 @@ def find_top(start: Start, width: int) -> Top:
         return Top(None, None, lines[:count], lines[count:], None)
     at = lines.index(header.line)
     repeated = None if body.is_common(header.line) else header.line.cells
-    if unread := clues.unread_among(header.names):
+    if (unread := clues.unread_among(header.names)) and unread != by_position:
         body = Body(lines, width, clues.categories, unread)
     end = at + 1 + _count_units(header, lines[at + 1 :], start, body)
     return Top(header.line, header.names, lines[:at] + lines[at + 1 : end], lines[end:], repeated)
