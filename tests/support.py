@@ -1,6 +1,7 @@
 """What the tests share: small problems on disk, and ways to run commands on them."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -59,12 +60,18 @@ def start(words, cwd=None, env=None, **options):
     return psutil.Popen(list(map(str, words)), cwd=cwd, env=variables, text=True, **streams)
 
 
+def kill(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for member in [*process.children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
 def finish(process, timeout=TIMEOUT):
     try:
         out, err = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
-        for member in [*process.children(recursive=True), process]:
-            member.kill()
+        kill(process)
         raise AssertionError(f"timed out: {process.communicate()}") from None
     return Ran(process.returncode, out, err)
 
@@ -91,6 +98,23 @@ def in_process(*words):
             for number, handler in handlers.items():
                 signal.signal(number, handler)
     return Ran(status, out.getvalue(), err.getvalue())
+
+
+@functools.cache
+def pool():
+    from tests.pool import Pool
+
+    return Pool()
+
+
+def on_ranks(ranks, folder, *words):
+    """A command on ranks that are running already. They must all end alike."""
+    if ranks == 1:
+        with contextlib.chdir(folder):
+            return in_process(*words)
+    each = pool().call(ranks, folder, in_process, *map(str, words))
+    assert len({ran.status for ran in each}) == 1, each
+    return Ran(each[0].status, "".join(ran.out for ran in each), "".join(ran.err for ran in each))
 
 
 def classes(rows, inputs=5, seed=0, labels=(1, 2, 4)):
@@ -149,17 +173,17 @@ class Workspace:
         self.path.write_text(yaml.safe_dump(tree))
         return self
 
-    def command(self, *words, ranks=1):
-        if ranks > 1:
+    def command(self, *words, ranks=1, afresh=False):
+        """`afresh` starts its own processes."""
+        if afresh:
             return launch(python(ranks, "-m", f"elmmpi.{words[0]}", *words[1:]), self.folder)
-        with contextlib.chdir(self.folder):
-            return in_process(*words)
+        return on_ranks(ranks, self.folder, *words)
 
-    def run(self, command, *words, ranks=1):
-        return self.command(command, self.path, *words, ranks=ranks)
+    def run(self, command, *words, **where):
+        return self.command(command, self.path, *words, **where)
 
-    def train(self, *words, ranks=1):
-        return self.run("train", *words, ranks=ranks).ok()
+    def train(self, *words, **where):
+        return self.run("train", *words, **where).ok()
 
     def reference(self, name="model.h5"):
         return Reference(self.folder / name)

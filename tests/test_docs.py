@@ -1,5 +1,7 @@
 """The manual's examples, run in order in a folder like the quick start's."""
 
+import itertools
+import os
 import re
 import shutil
 import sys
@@ -11,11 +13,21 @@ import pytest
 
 import elmmpi
 from elmmpi.settings.schema import Activation
-from tests.support import ROOT, launch
+from tests.support import ROOT, finish, launch, on_ranks, start
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.M | re.S)
 FILE_NAME = re.compile(r"# (\S+\.(?:yaml|py))\n")
+
+
+# The shell hands each command to the test, which has ranks that are running already.
+FORWARDING = """
+forward() { printf '%s\\0' "$#" "$@" >&$ASK; read -r status <&$ANSWER; cat .out; cat .err >&2; return $status; }
+elmmpi() { forward 1 "$@"; }
+python() { forward 1 "${2#elmmpi.}" "${@:3}"; }
+mpirun() { if [[ $3 == python ]]; then forward $2 "${5#elmmpi.}" "${@:6}"; else forward $2 "${@:4}"; fi; }
+"""
+WITH_REAL_LAUNCHES = "cluster.md"
 
 
 @pytest.fixture(scope="module")
@@ -25,17 +37,43 @@ def digits(tmp_path_factory):
     return path
 
 
+def run_in_a_shell(text, folder):
+    (asked, ask), (answer, answering) = os.pipe(), os.pipe()
+    ends = {"ASK": str(ask), "ANSWER": str(answer)}
+    shell = start(["bash", "-euc", FORWARDING + text], folder, ends, pass_fds=(ask, answer))
+    os.close(ask)
+    os.close(answer)
+    with open(asked, "rb") as questions, open(answering, "w", buffering=1) as answers:
+
+        def word():
+            return b"".join(itertools.takewhile(lambda byte: byte not in b"\0", iter(lambda: questions.read(1), None)))
+
+        while count := word():
+            ranks, *words = [word().decode() for _ in range(int(count))]
+            ran = on_ranks(int(ranks), folder, *words)
+            (folder / ".out").write_text(ran.out)
+            (folder / ".err").write_text(ran.err)
+            print(ran.status, file=answers)
+    finish(shell).ok()
+
+
 @pytest.mark.launches
 @pytest.mark.mpich_only
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_the_examples_run(page, digits, tmp_path):
+def test_the_examples_run(page, digits, tmp_path, monkeypatch):
     shutil.copy(digits, tmp_path)
     shutil.copy(ROOT / "configs" / "digits.yaml", tmp_path / "config.yaml")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     for language, text in BLOCK.findall(page.read_text()):
         if name := FILE_NAME.match(text):
             (tmp_path / name[1]).write_text(text)
+        elif language == "python":
+            exec(text, {"__name__": "__main__"})
+        elif page.name == WITH_REAL_LAUNCHES:
+            launch(["bash", "-euc", text], tmp_path).ok()
         else:
-            launch(["bash", "-euc", text] if language == "bash" else [sys.executable, "-c", text], tmp_path).ok()
+            run_in_a_shell(text, tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +117,6 @@ def test_the_numpy_program_predicts_as_elmmpi_does(shape, data, steps, plain_sco
         }
     )
     with h5py.File(path) as file:
-        assert file.attrs["format_version"] == (2 if steps else 1)
         assert {name for name, part in file["input"].items() if isinstance(part, h5py.Group)} == steps
 
     rows = np.concatenate([x[:10], x[:10] * 1.3 - 0.5, random.normal(0, 50, (10, *shape))])  # also beyond the range

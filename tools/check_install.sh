@@ -6,6 +6,7 @@ folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 cd "$folder"
 unset PYTHONPATH
+export PIP_CONSTRAINT=$root/tools/locks/current.txt
 
 fails_with() { # PHRASE COMMAND...
     local output

@@ -2,19 +2,23 @@
 #
 #   VENV    where; by default .venv in the checkout
 #   EXTRAS  by default test,mpich, to which tools/test.sh adds test-gpu. Without mpich, the MPI library on the machine is used.
-#   OLDEST  if set, each dependency is installed at the lower bound that pyproject.toml states
+#   LOCK    the versions: current (the default) or oldest, from tools/locks/, or none for the newest releases
 #   PYTHON  the interpreter to make it with; by default python3
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VENV=${VENV:-$root/.venv}
 EXTRAS=${EXTRAS:-test,mpich}
-wanted="$root $EXTRAS ${OLDEST:-} $(cksum <"$root/pyproject.toml")"
+lock=$root/tools/locks/${LOCK:-current}.txt
+[[ ${LOCK:-} != none ]] || lock=/dev/null
+wanted="$root $EXTRAS $(cat "$root/pyproject.toml" "$lock" | cksum)"
 
 if [[ $(cat "$VENV/installed" 2>/dev/null) != "$wanted" ]]; then
     echo "Installing elmmpi[$EXTRAS] into $VENV" >&2
     "${PYTHON:-python3}" -m venv "$VENV"
-    sed -En "${OLDEST:+s/.*\"([A-Za-z0-9-]+)>=([0-9.]+)\".*/\\1==\\2/p}" "$root/pyproject.toml" >"$VENV/pins.txt"
-    "$VENV/bin/python" -m pip install --quiet --constraint "$VENV/pins.txt" --editable "${root}[$EXTRAS]"
+    # The build backend comes from the lock too, which an isolated build would not heed.
+    "$VENV/bin/python" -m pip install --quiet --constraint "$lock" --upgrade setuptools
+    "$VENV/bin/python" -m pip install --quiet --constraint "$lock" --no-build-isolation --upgrade --upgrade-strategy=eager \
+        --editable "${root}[$EXTRAS]"
     echo "$wanted" >"$VENV/installed"
 fi
 "$VENV/bin/python" -m compileall -q "$root/elmmpi" # or every rank of every launch may compile it again

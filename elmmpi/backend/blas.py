@@ -85,7 +85,7 @@ def solve_triangle(factor: np.ndarray, b: np.ndarray, transposed: bool) -> None:
 
 def cholesky(a: np.ndarray) -> bool:
     """Overwrite the upper triangle with R, where a = RᵀR. False if a is not positive definite."""
-    status = ctypes.c_int()
+    status = _integer()()
     _flops[0] += len(a) ** 3 / 3
     _call("potrf", a, b"U", len(a), *_matrix(a), status)
     return status.value == 0
@@ -115,11 +115,20 @@ def _call(name: str, result: np.ndarray, *arguments: Any) -> None:
         if isinstance(argument, np.ndarray):
             return ctypes.c_void_p(argument.ctypes.data)
         if isinstance(argument, int | float):
-            argument = real(argument) if isinstance(argument, float) else ctypes.c_int(argument)
+            argument = real(argument) if isinstance(argument, float) else _integer()(argument)
         return argument if isinstance(argument, bytes) else ctypes.byref(argument)
 
     if result.size:
         _routine(prefix + name)(*map(pointer, arguments))
+
+
+@cache
+def _integer() -> type[ctypes.c_int64 | ctypes.c_int]:
+    """SciPy can be built with 64-bit integers in these routines."""
+    import scipy
+
+    is_wide = scipy.show_config(mode="dicts")["Build Dependencies"]["blas"].get("cython blas ilp64")
+    return ctypes.c_int64 if is_wide else ctypes.c_int
 
 
 @cache

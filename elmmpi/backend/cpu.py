@@ -20,6 +20,9 @@ Other code may slice and transpose it, and do arithmetic with others like it. Al
 # A piece of this many values stays in the cache through all the steps that follow the product.
 _PIECE_VALUES = 2**16
 
+RUN_ROWS = 512
+"""The most rows of one product in float32. A GPU keeps one running sum over them, whose error grows quickly."""
+
 
 class Backend:
     name = "cpu"
@@ -55,6 +58,9 @@ class Backend:
         """To the host, as for a message or a checkpoint. The result may be the same array."""
         return array
 
+    def wait(self, meanwhile: Callable[[], None]) -> None:
+        """Until the device has done all that it was given, so that a `get` need not wait."""
+
     def sweeper(self, groups: Sequence[Neurons], dtype: type, spread: Spread, threads: int, join: Join) -> Sweeper:
         """Makes the iterative method's passes."""
         return Sweeper(groups, dtype, spread, threads, join)
@@ -73,6 +79,12 @@ class Backend:
     def add_product(self, a: Array, b: Array, out: Array, scale: float = 1.0, keep: float = 1.0) -> None:
         """out ← scale·aᵀb + keep·out. If a is b, only the upper triangle need be right."""
         blas.add_product(a, b, out, scale, keep)
+
+    def product_in_runs(self, a: Array, b: Array, out: Array, scale: float) -> None:
+        """out ← scale·aᵀb, as `add_product` makes it, with a rounding error that hardly depends on the library."""
+        for start, stop in spans.pieces([(0, max(len(a), 1))], RUN_ROWS):
+            left = a[start:stop]
+            self.add_product(left, left if a is b else b[start:stop], out, scale, keep=1.0 if start else 0.0)
 
     def solve_triangle(self, factor: Array, b: Array, transposed: bool) -> None:
         """b ← R⁻ᵀb or R⁻¹b, for R the upper triangle of `factor`."""

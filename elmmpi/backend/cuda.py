@@ -3,6 +3,8 @@
 import os
 import socket
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -18,13 +20,28 @@ def visible_gpus() -> list[str]:
     """A name for each that no other GPU has, on any host. Their numbers would depend on CUDA_VISIBLE_DEVICES."""
     host, shown = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if torch.cuda.is_available():
-        return [f"{host} {torch.cuda.get_device_properties(at).uuid}" for at in range(torch.cuda.device_count())]
+        return [f"{host} {_identity(at)}" for at in range(torch.cuda.device_count())]
     cause = "Ask the job for one, and check the driver" + (
         "" if shown is None else f" and CUDA_VISIBLE_DEVICES={shown}"
     )
     if not (torch.version.cuda or torch.version.hip):
         cause = f"PyTorch {torch.__version__} is built for processors alone. Install a build for CUDA or ROCm"
     raise InputError(f"The device is gpu, but no GPU can be used on {host}. {cause}, or choose the device cpu.")
+
+
+def _identity(index: int) -> str:
+    """ROCm gives all cards without a UUID the same one, and the slices of one card share its place on the bus."""
+    card = torch.cuda.get_device_properties(index)
+    return " ".join(str(getattr(card, key, "")) for key in ("uuid", "pci_domain_id", "pci_bus_id", "pci_device_id"))
+
+
+@contextmanager
+def keeping_the_current_gpu() -> Iterator[None]:
+    """For a program that uses GPUs itself. In any other, going back would open a context on GPU 0."""
+    with ExitStack() as stack:
+        if torch.cuda.is_initialized():
+            stack.callback(torch.cuda.set_device, torch.cuda.current_device())
+        yield
 
 
 class Cuda(Tensors):
@@ -44,6 +61,12 @@ class Cuda(Tensors):
             ) from None
         self.name = torch.cuda.get_device_name(index)
         self._marks = deque[Any]()
+
+    def wait(self, meanwhile: Callable[[], None]) -> None:
+        done = torch.cuda.current_stream(self._device).record_event()
+        while not done.query():
+            meanwhile()
+            os.sched_yield()
 
     def _upload(self, staged: torch.Tensor) -> Array:
         """On a stream of its own, while earlier products run. The host may get only a little ahead of those."""

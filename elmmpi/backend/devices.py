@@ -17,15 +17,15 @@ def open_backend(team: Team, device: str, threads: int, cpu: Backend) -> Iterato
         return
     with team.together(), needing_extra("gpu"):
         from elmmpi.backend import cuda, tensors
-    backend = tensors.Tensors()
-    if device == "gpu":
-        with team.together():
-            visible = cuda.visible_gpus()
-        chosen = chosen_gpus(team.collect([visible]))
-        own = chosen[team.rank - team.root]
-        with team.together():
-            backend = cuda.Cuda(visible.index(own), sharers=chosen.count(own))
-    with tensors.exact_products(threads):
+    with cuda.keeping_the_current_gpu(), tensors.exact_products(threads):
+        backend = tensors.Tensors()
+        if device == "gpu":
+            with team.together():
+                visible = cuda.visible_gpus()
+            chosen = chosen_gpus(team.collect([visible]))
+            own = chosen[team.rank - team.root]
+            with team.together():
+                backend = cuda.Cuda(visible.index(own), sharers=chosen.count(own))
         yield backend.in_precision(cpu.dtype)
 
 

@@ -3,7 +3,7 @@
 import errno
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -41,8 +41,12 @@ def exact_products(threads: int) -> Iterator[None]:
     """Without TF32, which keeps three digits. A program that uses PyTorch itself gets its settings back."""
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        with suppress(RuntimeError):  # raised where it was set for single libraries
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        for library in (torch.backends.cuda, torch.backends.mkldnn):
+            settings: Any = getattr(library, "matmul", None)
+            if hasattr(settings, "fp32_precision"):  # from PyTorch 2.9 on
+                stack.callback(_restore_precision, settings, settings.fp32_precision)
+                settings.fp32_precision = "ieee"  # or the older setting below could not be read
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         torch.set_num_threads(threads)
         torch.set_float32_matmul_precision("highest")
         try:
@@ -50,6 +54,15 @@ def exact_products(threads: int) -> Iterator[None]:
         except torch.OutOfMemoryError:
             remedy = "End what else runs on it. In training, more GPUs, layout.lean or a smaller layout.chunk_rows help"
             raise OSError(errno.ENOMEM, f"The GPU is out of memory. {remedy}") from None
+        except getattr(torch, "AcceleratorError", ()) as error:
+            raise OSError(errno.EIO, f"The GPU has failed: {str(error).splitlines()[0]}") from None
+
+
+def _restore_precision(settings: Any, before: str) -> None:
+    """A library that had the global value goes on following that."""
+    settings.fp32_precision = "none"
+    if settings.fp32_precision != before:
+        settings.fp32_precision = before
 
 
 class Tensors(Backend):

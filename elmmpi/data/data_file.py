@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import accumulate, chain
 
+import h5py
 import numpy as np
 
 from elmmpi.data.labels import LONGEST_LABEL, too_long
@@ -61,7 +62,9 @@ class DataFile:
         first = self.x.parts[0]
         has_classes = self.task == "classification"
         is_turned = first.can_turn and first.stored.transposed
-        column_info = ColumnInfo(self.x.names, self.y.names, self.recipe, is_turned, self.row_shape, self._numbering)
+        axes = {key: one.axes[1:] for part in "xy" for key, one in self.keyed(part) if one.axes and not one.taken}
+        names = self.x.names, self.y.names
+        column_info = ColumnInfo(*names, self.recipe, is_turned, self.row_shape, self._numbering, axes)
         form = y_form(self.y.parts[0].decoding.is_text if has_classes else None, self.y.width)
         return Signature(self.path, self.width, form, column_info)
 
@@ -82,7 +85,7 @@ class DataFile:
         """With each word of its enums read as the number that it has there."""
 
         def renumbered(part: str) -> Frame:
-            parts = (replace(one, decoding=column_info.numbered(key, one.decoding)) for key, one in self._keyed(part))
+            parts = (replace(one, decoding=column_info.numbered(key, one.decoding)) for key, one in self.keyed(part))
             return replace(getattr(self, part), parts=tuple(parts))
 
         return replace(self, x=renumbered("x"), y=renumbered("y")) if self._numbering else self
@@ -95,12 +98,15 @@ class DataFile:
         return getattr(self, part).place(column, row)
 
     @contextmanager
-    def open(self) -> Iterator[Reader]:
+    def open(self, opened: h5py.File | None = None) -> Iterator[Reader]:
+        """A program may have `opened` the file itself."""
         most_rows = max(_MOST_BAND_BYTES // max(sum(stored.row_bytes for stored in self._stored), 1), 1)
         driver = UNSIEVED if any(stored.transposed for stored in self._stored) else None
         with ExitStack() as stack:
             paths = {stored.path for stored in self._stored}
-            files = {path: stack.enter_context(open_file(path, driver=driver, rdcc_nbytes=0)) for path in paths}
+            files = {
+                path: opened or stack.enter_context(open_file(path, driver=driver, rdcc_nbytes=0)) for path in paths
+            }
             readers = {stored: stored.reader(files[stored.path], most_rows) for stored in self._stored}
 
             def values(start: int, stop: int) -> list[np.ndarray]:
@@ -118,7 +124,8 @@ class DataFile:
 
             yield read
 
-    def _keyed(self, part: str) -> Iterator[tuple[str, Columns]]:
+    def keyed(self, part: str) -> Iterator[tuple[str, Columns]]:
+        """The datasets of 'x' or 'y', each by the column where it begins."""
         parts = getattr(self, part).parts
         return zip(
             (f"{part}{first}" for first in accumulate((one.width for one in parts), initial=0)), parts, strict=False
@@ -126,7 +133,7 @@ class DataFile:
 
     @property
     def _numbering(self) -> dict[str, dict[str, int]]:
-        found = ((key, one.decoding.numbering) for part in "xy" for key, one in self._keyed(part))
+        found = ((key, one.decoding.numbering) for part in "xy" for key, one in self.keyed(part))
         return {key: {word: number for number, word in numbering} for key, numbering in found if numbering}
 
     @property

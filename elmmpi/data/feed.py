@@ -44,8 +44,7 @@ class Feed:
     def positions(self) -> np.ndarray:
         """In the table, of the rows of the last chunk."""
         first, last = (self._done - 1) * self._slice, self._done * self._slice
-        parts = (spans.portion(self._shares[rank], first, last) for rank in self._group.ranks)
-        return np.concatenate([np.arange(*span) for span in [(0, 0), *chain.from_iterable(parts)]])
+        return np.concatenate([spans.members_at(self._shares[rank], first, last) for rank in self._group.ranks])
 
     def chunks(self, backend: Backend, dtype: type = np.float64) -> Generator[Chunk, None, None]:
         """Collective. A chunk is valid until the next is asked for.

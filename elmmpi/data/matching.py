@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from elmmpi.data.data_file import DataFile
+from elmmpi.data.recipe import match_names
 from elmmpi.data.signature import Signature, require_same_axes
+from elmmpi.hdf5.axes import Axis, column_order
 from elmmpi.hdf5.columns import Frame
 from elmmpi.hdf5.limits import MOST_COLUMNS, require_at_most
 from elmmpi.settings.errors import InputError
+from elmmpi.settings.wording import listing
 
 
 def conformed(file: DataFile, like: Signature, by_name: bool, listed: Sequence[str] | None) -> DataFile:
@@ -15,17 +18,18 @@ def conformed(file: DataFile, like: Signature, by_name: bool, listed: Sequence[s
 
     A user who has `listed` the inputs one by one, under names of their own, means them in that order.
     """
-    x, y, inputs, outputs = file.x, file.y, like.column_info.inputs, like.column_info.outputs
+    x, y = (_along_the_axes(file, part, like, by_name) for part in "xy")
+    inputs, outputs = like.column_info.inputs, like.column_info.outputs
     if x.names and inputs and x.names != inputs:
-        is_renamed = len(listed or ()) == like.width and not set(x.names) & set(inputs)
+        is_renamed = len(listed or ()) == like.width and not match_names(inputs, x.names)
         if by_name and not is_renamed and len(set(inputs)) == len(inputs):
-            x = x.named(inputs, f", which {like.owner} has")
+            x = x.named(_as_spelt(inputs, x.names), f", which {like.owner} has")
         elif x.width == like.width and not is_renamed:
             raise _other_order(x, inputs, like.owner)
     if y.names and outputs and y.names != outputs and len(outputs) == y.width > 1:
         if not by_name:
             raise _other_order(y, outputs, like.owner)
-        y = y.named(outputs) if set(y.names) & set(outputs) else y
+        y = y.named(_as_spelt(outputs, y.names)) if match_names(outputs, y.names) else y
     file = replace(file, x=x, y=y).numbered_like(like.column_info)
     _require_usable(file)
     if file.width != like.width:
@@ -34,6 +38,33 @@ def conformed(file: DataFile, like: Signature, by_name: bool, listed: Sequence[s
     if file.task and (form := file.signature.y_form) != like.y_form:
         raise InputError(f"{file.y_path}: {y.title} holds {form}, but {like.owner} has {like.y_form}.")
     return file
+
+
+def _as_spelt(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    found = match_names(wanted, names)
+    return [names[found[name]] if name in found else name for name in wanted]
+
+
+def _along_the_axes(file: DataFile, part: str, like: Signature, by_name: bool) -> Frame:
+    """x or y, with the columns of each dataset in the order that the names and the coordinates of its axes give."""
+    frame: Frame = getattr(file, part)
+    if frame.names:
+        return frame
+    parts, first = [], 0
+    for columns in frame.parts:
+        wanted = like.column_info.axes.get(f"{part}{first}", ())
+        if not by_name:  # training files may be tiles that were cut from anywhere
+            own = {axis.name: axis for axis in columns.axes}
+            wanted = tuple(Axis(one.name) if one.is_shifted(own.get(one.name, Axis(""))) else one for one in wanted)
+        order = column_order(columns.axes, columns.stored.row_shape, wanted, columns.origin, like.owner)
+        if order is not None and not by_name:
+            raise InputError(
+                f"{columns.origin} has its axes or their coordinates in another order than {like.owner}: "
+                f"{listing(axis.name for axis in columns.axes[1:])}. Write them alike."
+            )
+        parts.append(columns if order is None else replace(columns, taken=tuple(order.tolist())))
+        first += parts[-1].width
+    return replace(frame, parts=tuple(parts))
 
 
 def _other_order(frame: Frame, names: Sequence[str], owner: str) -> InputError:

@@ -1,6 +1,7 @@
 """How a table's columns become inputs and targets. Data files and models store it, so a new field needs a default."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
@@ -72,7 +73,7 @@ def as_category(cell: str) -> str:
 
 
 def match_names(wanted: Sequence[str], names: Sequence[str]) -> dict[str, int]:
-    """The places of those that are there: spelt the same, or else but for case and spacing. None is taken twice."""
+    """The places of those that are there: spelt the same, or but for case, spacing or a .0. None is taken twice."""
     exact = {name: at for at, name in enumerate(names)}
     found = {name: exact[name] for name in wanted if name in exact}
     free = {_folded(name): at for name, at in exact.items() if name not in found}
@@ -80,7 +81,7 @@ def match_names(wanted: Sequence[str], names: Sequence[str]) -> dict[str, int]:
 
 
 def _folded(name: str) -> str:
-    return " ".join(as_category(name).casefold().split())
+    return re.sub(r"(?<![\w.])(\d+)\.0+$", r"\1", " ".join(as_category(name).casefold().split()))
 
 
 def require_few_columns(count: int, origin: str) -> None:

@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from elmmpi.data.table import Rows
+from elmmpi.parallel import spans
+from elmmpi.parallel.spans import Spans
+
 _MOST_ROWS = 4096
 _MOST_VALUES = 2**22
 _MOST_TARGETS = 512
 _LARGER = 4
-_FAIR_COUNT = 200
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,16 @@ class Sample:
     """Of each row's first copy in the table that was scanned."""
     groups: np.ndarray | None = None
     """Their keys, if the run has groups."""
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.x, self.y, np.ones(len(self)) if self.weight is None else self.weight)
+
+    def without(self, rows: Spans) -> "Sample":
+        """Unless that would leave nothing."""
+        if self.places is None or (is_among := spans.holds(rows, self.places)).all():
+            return self
+        return self[~is_among]
 
     def __len__(self) -> int:
         return len(self.x)
@@ -57,20 +70,16 @@ class Sample:
         return self.hashes[:, 2] * (1.0 if self.weight is None else self.weight)
 
     @property
-    def repeated(self) -> float:
-        """The share of the distinct rows that occur more than once."""
-        return float(np.mean(self.hashes[:, 2] > 1))
-
-    @property
-    def is_lumpy(self) -> bool:
-        """Whether a few values of x make up much of the rows, so that a split by x gives no fair parts."""
-        copies = np.bincount(np.unique(self.hashes[:, 0], return_inverse=True)[1], self.hashes[:, 2].astype(float))
-        return bool(copies.sum() ** 2 / (copies @ copies) < min(_FAIR_COUNT, copies.sum() / 2))
-
-    @property
     def threshold(self) -> np.uint64:
         """No row whose hash of x is larger can enter this pooled sample."""
         return self.hashes[-1, 0] if len(self) == self.capacity else np.uint64(2**64 - 1)
+
+
+def most_sampled_values(width: int, is_large: bool) -> int:
+    """For rows of that width."""
+    return max(16 * width, min(_MOST_ROWS * width, _MOST_VALUES + _MOST_ROWS * _MOST_TARGETS)) * (
+        _LARGER if is_large else 1
+    )
 
 
 def spaced(count: int, most: int) -> np.ndarray:

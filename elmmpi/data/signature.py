@@ -6,6 +6,7 @@ from operator import mul
 
 import numpy as np
 
+from elmmpi.hdf5.axes import Axes, Axis
 from elmmpi.hdf5.decoding import Decoding
 from elmmpi.settings.errors import InputError
 
@@ -24,6 +25,8 @@ class ColumnInfo:
     """Of one row before it is flattened, such as an image's height and width."""
     numbering: dict[str, dict[str, int]] = field(default_factory=dict)
     """The number of each word of each enum, by the column where it begins: 'x0', 'x7', 'y0'."""
+    axes: dict[str, Axes] = field(default_factory=dict)
+    """Of one row of each dataset that names them, by the same keys."""
 
     def numbered(self, key: str, decoding: Decoding) -> Decoding:
         return decoding.numbered_like(self.numbering.get(key, {}))
@@ -38,11 +41,12 @@ class Signature:
     column_info: ColumnInfo
 
     def refined(self, other: "Signature") -> "Signature":
-        """With the other's axes if this has none, and with its new words."""
+        """With the other's shape and axes if this has none, and with its new words."""
         own, theirs = self.column_info, other.column_info
         shape = theirs.row_shape if _cuts(own.row_shape) < _cuts(theirs.row_shape) else own.row_shape
         numbering = own.numbering | {key: new | own.numbering.get(key, {}) for key, new in theirs.numbering.items()}
-        return replace(self, column_info=replace(own, row_shape=shape, numbering=numbering))
+        axes = own.axes | {key: _shared(own.axes.get(key, new), new) for key, new in theirs.axes.items()}
+        return replace(self, column_info=replace(own, row_shape=shape, numbering=numbering, axes=axes))
 
     def with_names_of(self, other: "Signature") -> "Signature":
         """Where this has none, so that the files that follow are held against each other."""
@@ -72,6 +76,16 @@ def require_same_axes(shape: tuple[int, ...] | None, like: tuple[int, ...] | Non
             f"{what} has rows of the shape {shape}, but {owner} has {like}. Put its axes in that order or, if the "
             "values are in the right order already, flatten the rows."
         )
+
+
+def _shared(own: Axes, theirs: Axes) -> Axes:
+    """A coordinate that moves from file to file does not say which column is which."""
+
+    def has_moved(axis: Axis) -> bool:
+        same = (other for other in theirs if other.name == axis.name and axis.coordinate and axis.is_shifted(other))
+        return any(not np.allclose(np.array(axis.coordinate), np.array(other.coordinate), rtol=1e-6) for other in same)
+
+    return tuple(Axis(axis.name) if has_moved(axis) else axis for axis in own)
 
 
 def _cuts(shape: tuple[int, ...] | None) -> set[int]:

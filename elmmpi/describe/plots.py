@@ -39,10 +39,10 @@ def size_curve(curve: Curve) -> Markup:
     return _image(axes, "The error of the network's first neurons")
 
 
-def residuals(targets: np.ndarray, predictions: np.ndarray) -> Markup:
+def residuals(predictions: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> Markup:
     axes = _axes("prediction", "target − prediction")
     axes.axhline(0, color=_GREY, linewidth=1)
-    axes.plot(predictions, targets - predictions, ".", color=_BLUE, alpha=0.5)
+    axes.errorbar(predictions, means, deviations, fmt="o", color=_BLUE, markersize=4, elinewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     return _image(axes, "Residuals against predictions")
 

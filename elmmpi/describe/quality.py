@@ -9,7 +9,7 @@ from elmmpi.describe.info import judging_rows
 from elmmpi.describe.markup import Markup, section, table, tag
 from elmmpi.network.metrics import FIGURES, Metrics
 from elmmpi.network.model import ModelOutline
-from elmmpi.network.record import TuningRecord, leading_columns
+from elmmpi.network.record import TuningRecord, leading_columns, residual_bands
 
 _MOST_PLOTTED_TARGETS, _MOST_PLOTTED_COLUMNS, _MOST_CLASSES_IN_A_MATRIX = 4, 10, 40
 
@@ -69,13 +69,17 @@ def _confusion(labels: Sequence[object], counts: np.ndarray) -> Markup:
 
 def _residuals(outline: ModelOutline, scored: str | None) -> Iterator[Markup]:
     sample, sizes = outline.record.get("residuals", {}).get(scored or ""), outline.calibration.residuals
+    if sample and "targets" in sample:  # earlier releases stored the rows themselves
+        sample = residual_bands(np.array(sample["targets"]), np.array(sample["predictions"]))
+    sizes = sizes if outline.calibration.status == "fresh" else None
     names = outline.output_names or [f"target {index}" for index in range(outline.outputs)]
     if not sample and sizes is None:
         yield tag("p", "Give the config data.test or data.validation, or set solver.calibrate, to see residuals.")
     for index, name in enumerate(names[:_MOST_PLOTTED_TARGETS]):
         if sample:
-            targets, predictions = (np.array(sample[key])[:, index] for key in ("targets", "predictions"))
-            yield _figure(plots.residuals(targets, predictions), f"{name}: {len(targets):,} of the {scored} rows.")
+            bands = (np.array(sample[key])[:, index] for key in ("prediction", "mean", "deviation"))
+            caption = f"{name}: the mean error and its deviation, on {sample['rows']:,} of the {scored} rows."
+            yield _figure(plots.residuals(*bands), caption)
         if sizes is not None:
             caption = f"{name}: the {len(sizes):,} rows that the intervals come from."
             yield _figure(plots.coverage(sizes[:, index]), caption)

@@ -1,6 +1,7 @@
 """One page about a model, with no script and nothing to fetch."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from elmmpi.files.outputs import require_output
 from elmmpi.network.metrics import FIGURES
 from elmmpi.network.model import ModelOutline
 from elmmpi.network.model_file import read_outline
-from elmmpi.network.record import Timings
+from elmmpi.network.record import Timings, without_folders
 from elmmpi.settings.wording import amount, duration
 
 _START = '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="elmmpi">'
@@ -24,6 +25,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 def write_report(model: Path, out: Path) -> None:
     outline = read_outline(model)
+    outline = replace(outline, record=without_folders(outline.record))  # earlier releases stored them
     require_output(out, "report", [model], _is_a_report)
     top = [
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
@@ -52,7 +54,11 @@ def _body(path: Path, outline: ModelOutline) -> Iterator[Markup]:
     if "timings" in record:
         yield section("Time", *_time(record["timings"]))
     versions = ", ".join(f"{name} {version}" for name, version in record.get("versions", {}).items())
-    facts = [line for line in describe_origin(path, outline) if line[0] != "Warning"]
+    facts = [
+        (label, text.replace(str(path), path.name))
+        for label, text in describe_origin(path, outline)
+        if label != "Warning"
+    ]
     facts += [("Passes", describe_convergence(record["convergence"]))] if "convergence" in record else []
     yield section("The run", table([], [*facts, ("Versions", versions or "not recorded")], "facts"))
     if "config" in record:

@@ -14,11 +14,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from elmmpi.data.given_rows import described, matched, whole
+from elmmpi.data.signature import ColumnInfo
 from elmmpi.estimators import in_memory
 from elmmpi.estimators.in_memory import Arrays, HeldRun
 from elmmpi.files.atomic import replacing
 from elmmpi.files.outputs import require_output
-from elmmpi.network.arrays import whole
 from elmmpi.network.model import Model
 from elmmpi.network.model_file import holds_a_model
 from elmmpi.settings.errors import InputError
@@ -30,6 +31,7 @@ _FREE_TO_CHANGE = ("neurons", "ridge", "fit_intercept", "calibrate", "warm_start
 
 class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
     _task: str
+    __metadata_request__fit = {"groups": False}  # noqa: RUF012
 
     def _take_parameters(self, given: Mapping[str, Any]) -> None:
         """From the `locals()` of an `__init__`, whose signature scikit-learn reads them from."""
@@ -143,20 +145,20 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         }
 
     def _arrays(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, reset: bool) -> Arrays:
-        y_names = tuple(getattr(y, "columns", [getattr(y, "name", None)]))
-        y_names = y_names if all(isinstance(name, str) for name in y_names) else ()
+        y_names = described(y).inputs or _name_of_a_series(y)
         if reset:
-            self._y_names = y_names
+            self._y_names, self._columns_of_x = y_names, described(X)
         elif len(y_names) > 1 and self._y_names not in ((), y_names):
             raise InputError(f"y has the columns {listing(y_names)}, but the first batch had {listing(self._y_names)}.")
-        x, y = validate_data(self, whole(X, "X"), whole(y, "y"), reset=reset, accept_sparse="csr", multi_output=True)
+        X = whole(matched(X, ColumnInfo()), "X") if reset else self._in_order(X)
+        x, y = validate_data(self, X, whole(y, "y"), reset=reset, accept_sparse="csr", multi_output=True)
         weight = (
             np.ones(x.shape[0]) if sample_weight is None else np.asarray(whole(sample_weight, "sample_weight"), float)
         )
         weight = check_array(np.broadcast_to(weight, x.shape[0]) if not weight.ndim else weight, ensure_2d=False)
         if weight.shape != x.shape[:1] or (weight < 0).any() or not weight.any():
             raise InputError("sample_weight must hold one weight for each row, none negative and not all zero.")
-        return Arrays(x, self._targets(y, reset), weight, tuple(getattr(self, "feature_names_in_", ())), self._y_names)
+        return Arrays(x, self._targets(y, reset), weight, self._columns_of_x, self._y_names)
 
     @abstractmethod
     def _targets(self, y: Any, reset: bool) -> np.ndarray:
@@ -166,9 +168,20 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         return self.model_.scores(self._rows(X))
 
     def _rows(self, X: ArrayLike) -> Any:
-        return validate_data(self, whole(X, "X"), reset=False, accept_sparse="csr")
+        return validate_data(self, self._in_order(X), reset=False, accept_sparse="csr")
+
+    def _in_order(self, X: ArrayLike) -> Any:
+        """Matched as a model matches it. A DataFrame whose names scikit-learn checks is left to that check."""
+        is_checked = hasattr(self, "feature_names_in_") and hasattr(X, "columns") and not hasattr(X, "column_names")
+        if is_checked and all(isinstance(label, str) for label in X.columns):  # type: ignore[union-attr]
+            return X
+        return whole(matched(X, self._columns_of_x, self.n_features_in_), "X")
 
     def _warn_unless_calibrated(self) -> None:
         if (status := self.model_.calibration.status) != "fresh":
             cause = "was calibrated before its last batch" if status == "stale" else "is not calibrated"
             warnings.warn(f"The model {cause}, so this is rough. calibrate=True mends that.", stacklevel=3)
+
+
+def _name_of_a_series(y: Any) -> tuple[str, ...]:
+    return (y.name,) if hasattr(y, "iloc") and isinstance(getattr(y, "name", None), str) else ()

@@ -55,7 +55,7 @@ class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
     ) -> Self:
         """Add rows. The result is the exact optimum on all rows so far, and a batch may bring a new class.
 
-        Batches wait until they hold two classes between them.
+        Until the batches hold two classes between them, it predicts the one that they have.
         """
         with self._all_or_nothing():
             if not self._has_rows():
@@ -73,8 +73,10 @@ class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         scores = self._scores(X)
-        self._warn_unless_calibrated()
-        return self._for_all_classes(self.model_.probabilities(scores), 0.0)
+        if self._only_class() is None:
+            self._warn_unless_calibrated()
+            scores = self.model_.probabilities(scores)
+        return self._for_all_classes(scores, 0.0)
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """(n, classes) scores. For two classes or several labels, a value above 0 is a yes."""
@@ -115,9 +117,17 @@ class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
         self.classes_ = np.union1d(self.classes_, y)
         return _plain(y)
 
+    def _only_class(self) -> np.ndarray | None:
+        """(1,), while `partial_fit` has seen no other."""
+        early = None if "_run" in self.__dict__ else self.__dict__.get("_early")
+        return np.unique(early.y[early.weight > 0]) if early else None
+
+    def _scores(self, X: ArrayLike) -> np.ndarray:
+        return super()._scores(X) if self._only_class() is None else np.ones((self._rows(X).shape[0], 1))
+
     def _columns(self) -> np.ndarray:
         """Where the model's classes are among `classes_`, which may also name some that have had no rows."""
-        classes = self.model_.classes
+        classes = self.model_.classes if (only := self._only_class()) is None else only
         return self.classes_ if classes is None else class_codes(classes, _plain(self.classes_))
 
     def _for_all_classes(self, values: np.ndarray, otherwise: float | np.ndarray) -> np.ndarray:

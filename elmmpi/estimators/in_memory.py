@@ -12,8 +12,11 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
 
+from elmmpi.data.given_rows import is_gap, whole
+from elmmpi.data.signature import ColumnInfo
 from elmmpi.files.atomic import writing
 from elmmpi.files.hdf5_output import writing_hdf5
+from elmmpi.hdf5.datasets import column_path
 from elmmpi.hdf5.decoding import NAMES
 from elmmpi.network.model import Model
 from elmmpi.network.model_file import read_model
@@ -39,7 +42,7 @@ class Arrays:
     """(n, d), dense or in SciPy's CSR."""
     y: np.ndarray
     weight: np.ndarray
-    x_names: tuple[str, ...] = ()
+    columns: ColumnInfo
     y_names: tuple[str, ...] = ()
     groups: np.ndarray | None = None
     """As text."""
@@ -47,14 +50,18 @@ class Arrays:
     def grouped(self, groups: ArrayLike | None) -> "Arrays":
         if groups is None:
             return self
-        if (values := np.asarray(groups)).shape != self.weight.shape:
+        cells = np.asarray(whole(groups, "groups"), object)
+        if cells.shape[:1] != self.weight.shape or cells.ndim > 2:
             raise InputError(
-                f"groups has the shape {values.shape}, but must hold one value for each of {len(self.y)} rows."
+                f"groups has the shape {cells.shape}, but must hold one value for each of {len(self.y)} rows."
             )
-        for row, value in enumerate(values.tolist()):
-            if value is None or (isinstance(value, float) and np.isnan(value)):
+        names = []
+        for row, cell in enumerate(cells.tolist()):
+            parts = cell if isinstance(cell, list | tuple) else [cell]
+            if any(map(is_gap, parts)):
                 raise InputError(f"groups[{row}] is missing, but each row needs a group.")
-        return replace(self, groups=np.char.encode(values.astype(str)))
+            names.append(str(parts[0] if len(parts) == 1 else list(map(str, parts))))
+        return replace(self, groups=np.char.encode(names))
 
     def __add__(self, other: "Arrays") -> "Arrays":
         x = np.vstack([one.dense(0, len(one.y)) for one in (self, other)])
@@ -67,7 +74,7 @@ class Arrays:
         return replace(self, x=self.x.copy(), y=self.y.copy(), weight=self.weight.copy())
 
     def digest(self) -> str:
-        form = self.x.shape, self.x.dtype, self.x_names, self.y.shape, self.y.dtype, self.y_names
+        form = self.x.shape, self.x.dtype, self.columns, self.y.shape, self.y.dtype, self.y_names
         digest = xxhash.xxh3_128(repr(form).encode())
         for values in chain(
             (self.y, self.weight),
@@ -146,7 +153,9 @@ def _write_rows(path: Path, arrays: Arrays, batch: int) -> None:
     """A run takes no file twice, but a batch may well repeat. So each later one ends in its own row of weight 0."""
     count, spare = len(arrays.y), int(batch > 0)
     with writing_hdf5(path) as (file, _):
-        x = file.create_dataset("X", (count + spare, arrays.x.shape[1]), float if spare else arrays.x.dtype)
+        x = file.create_dataset("X", (count + spare, arrays.x.shape[1]), float if spare else _stored_type(arrays))
+        for axis in arrays.columns.axes.get("x0", ()):
+            x.dims[1].attach_scale(file.create_dataset(column_path("axes", axis.name or "."), data=axis.coordinate))
         for start, stop in arrays.pieces():
             x[start:stop] = arrays.dense(start, stop)
         x[count:] = batch
@@ -155,6 +164,13 @@ def _write_rows(path: Path, arrays: Arrays, batch: int) -> None:
         file["weight"] = np.concatenate([arrays.weight, np.zeros(spare)])
         if arrays.groups is not None:
             file[_GROUPS] = arrays.groups
-        for dataset, names in (("X", arrays.x_names), ("y", arrays.y_names)):
+        for dataset, names in (("X", arrays.columns.inputs), ("y", arrays.y_names)):
             if names:
                 file[NAMES.format(dataset)] = np.array(names, h5py.string_dtype())
+
+
+def _stored_type(arrays: Arrays) -> np.dtype:
+    """An enum's words go into the model."""
+    words = arrays.columns.numbering.get("x0")
+    is_whole = words and len(arrays.columns.numbering) == 1 and arrays.x.dtype.kind in "iu"
+    return h5py.enum_dtype(words, arrays.x.dtype.str) if is_whole else arrays.x.dtype

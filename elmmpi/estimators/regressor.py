@@ -57,9 +57,9 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
     def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper bounds, between which that share of new targets falls."""
         scores, novelty = self.model_.scores_and_novelty(self._rows(X))
-        if self.model_.calibration.residuals is None:
-            raise InputError("This model has no intervals, because no rows were held out. Set calibrate=True.")
-        self._warn_unless_calibrated()
+        if (status := self.model_.calibration.status) != "fresh":
+            cause = "it has changed since they were measured" if status == "stale" else "no rows were held out"
+            raise InputError(f"This model has no intervals, because {cause}. Set calibrate=True.")
         lower, upper = self.model_.interval(scores, coverage, novelty)
         return self._shaped(lower), self._shaped(upper)
 

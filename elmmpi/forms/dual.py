@@ -10,6 +10,7 @@ from elmmpi.forms.form import Form, Reused, Steps, with_fresh_target_shift
 from elmmpi.parallel import spans
 from elmmpi.parallel.schedule import Schedule
 from elmmpi.parallel.spans import Span, Spans
+from elmmpi.runs.job_table import Probe
 from elmmpi.runs.sources import Source
 from elmmpi.solver.dual import DualEquations, NeuronAdder, OwnRows
 from elmmpi.solver.equations import Equations
@@ -51,8 +52,8 @@ class Dual(Form):
     def may_shift(run: Run) -> bool:
         return run.intercept
 
-    def __init__(self, job: Job, sums: Sums, hidden: SharedLayer, table: Table) -> None:
-        super().__init__(job, sums, hidden, table)
+    def __init__(self, job: Job, sums: Sums, hidden: SharedLayer, table: Table, probe: Probe) -> None:
+        super().__init__(job, sums, hidden, table, probe)
         run, span, self._packed = job.run, sums.gram.tiling.block(sums.team.rank), []
         self._rows, done = OwnRows(span, run.encoding.blank(span[1] - span[0])), 0
         with sums.team.together():

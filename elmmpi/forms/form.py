@@ -11,6 +11,7 @@ from elmmpi.data.labels import class_codes
 from elmmpi.data.table import Table
 from elmmpi.parallel.schedule import Schedule
 from elmmpi.parallel.spans import Span, Spans
+from elmmpi.runs.job_table import Probe
 from elmmpi.runs.sources import Source
 from elmmpi.solver.equations import Equations
 from elmmpi.solver.ridge import Solution
@@ -77,8 +78,8 @@ class Form(ABC):
         """Whether the equations can undo a shift of H."""
         return True
 
-    def __init__(self, job: Job, sums: Sums, hidden: SharedLayer, table: Table) -> None:
-        self.run, self.sums, self.hidden, self.table = job.run, sums, hidden, table
+    def __init__(self, job: Job, sums: Sums, hidden: SharedLayer, table: Table, probe: Probe) -> None:
+        self.run, self.sums, self.hidden, self.table, self.probe = job.run, sums, hidden, table, probe
 
     @abstractmethod
     def steps(self, current: Pass, schedule: Schedule) -> Steps:

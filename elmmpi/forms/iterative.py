@@ -11,6 +11,7 @@ from elmmpi.forms.primal import Primal
 from elmmpi.parallel import spans
 from elmmpi.parallel.spans import Span, Spans
 from elmmpi.planning.sampling import BLIND_ROWS_A_NEURON
+from elmmpi.runs.job_table import Probe
 from elmmpi.runs.sources import Source
 from elmmpi.solver.descent import Descent
 from elmmpi.solver.shared_layer import SharedLayer
@@ -73,10 +74,10 @@ class Iterative(Primal):
     def waiting_passes(job: Job) -> int:
         return int(bool(iteration_of(job).picks.among(held_out(job))))
 
-    def __init__(self, job: Job, sums: Sums, hidden: SharedLayer, table: Table) -> None:
+    def __init__(self, job: Job, sums: Sums, hidden: SharedLayer, table: Table, probe: Probe) -> None:
         iteration = iteration_of(job)
         sums.gram.backend = hidden.backend.in_precision(np.float64 if iteration.double else np.float32)
-        super().__init__(job, sums, replace(hidden, backend=sums.gram.backend), table)
+        super().__init__(job, sums, replace(hidden, backend=sums.gram.backend), table, probe)
         self._picks = iteration.picks
 
     @property

@@ -11,7 +11,6 @@ from elmmpi.backend.sweeper import Sweeper
 from elmmpi.data.encoding import Chunk
 from elmmpi.data.feed import Feed
 from elmmpi.data.picks import Picks
-from elmmpi.data.table import Rows
 from elmmpi.forms.form import Form
 from elmmpi.parallel.resources import single_threaded_workers
 from elmmpi.parallel.spans import Spans
@@ -27,7 +26,7 @@ class Passes:
 
     def __init__(self, form: Form, alone: bool, threads: int) -> None:
         self._team, self._run, self._table, self._threads = form.sums.team, form.run, form.table, threads
-        self._hidden = form.hidden.whole() if alone else form.hidden
+        self._hidden, self._probe = form.hidden.whole() if alone else form.hidden, form.probe
 
     def sweeping(self, sweep: Sweep) -> tuple[Generator[int, None, None], Callable[[], Sweep]]:
         hidden, encoding, feed = self._hidden, self._run.encoding, self._feed(sweep.left)
@@ -60,10 +59,8 @@ class Passes:
         return self._steps(feed, np.float32, add), lambda: draw.with_found(self._team.collect(chosen), feed.remaining())
 
     def usual_leverages(self, sketch: np.ndarray) -> np.ndarray:
-        """Of the rows that the scan has kept."""
-        sample, encoding, depth = self._run.sample, self._run.encoding, self._hidden.depth
-        rows = Rows(sample.x, sample.y, np.ones(len(sample)) if sample.weight is None else sample.weight)
-        parts = (rows[start : start + depth] for start in range(0, len(sample), depth))
+        rows, encoding, depth = self._probe(), self._run.encoding, self._hidden.depth
+        parts = (rows[start : start + depth] for start in range(0, len(rows.x), depth))
         z_of = partial(encoding.steps.apply, backend=self._hidden.backend)
         with self._sweeper(np.float64) as sweeper:
             found = [self._leverage(sweeper, z_of(part.x), encoding.weights(part), sketch) for part in parts]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from elmmpi.backend.cpu import RUN_ROWS
 from elmmpi.data.feed import Feed
 from elmmpi.data.sample import spaced
 from elmmpi.data.table import Table
@@ -19,7 +20,7 @@ from elmmpi.solver.ridge import Solution
 from elmmpi.solver.sums import SideSums
 from elmmpi.state.records import Job, Pass, Run, Search, rows_of
 
-_CHECKED_ROWS, _CHECKED_TARGETS = 512, 32
+_CHECKED_TARGETS = 32
 
 
 class Primal(Form):
@@ -88,7 +89,8 @@ class Primal(Form):
         return PrimalEquations(self.sums, self.run.encoding, self.run.intercept)
 
     def rounding_error(self, solution: Solution, cancellation: float) -> float:
-        encoding, sample = self.run.encoding, self.run.sample[:_CHECKED_ROWS]
+        encoding, sample = self.run.encoding, self.probe()[:RUN_ROWS]
+        assert sample.y is not None
         if encoding.classes is None:
             checked = spaced(sample.y.shape[1], _CHECKED_TARGETS)
             outputs = spaced(encoding.outputs, sample.y.shape[1])[checked]
@@ -99,8 +101,8 @@ class Primal(Form):
         weights = solution.weights.holding(solution.weights.values[:, outputs]).whole()
         z = encoding.steps.apply(sample.x, backend=self.hidden.backend)
         error = rounding_error(self.sums, self.hidden, solution, weights, z, y, self.run.rows)
-        # Subtracted rows were rounded twice. Many ordinary ones count by their root, and a few wild ones in full.
-        return error * (1 + 2 * cancellation) ** 0.75
+        # Subtracted rows were rounded twice. Wild ones count in full, which overstates many ordinary ones.
+        return error * (1 + cancellation)
 
 
 def _other_rows(run: Run, source: Source, shift: np.ndarray) -> Job:

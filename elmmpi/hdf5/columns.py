@@ -7,6 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
+from elmmpi.hdf5.axes import Axes
 from elmmpi.hdf5.decoding import Decoding
 from elmmpi.hdf5.stored import Stored
 from elmmpi.settings.errors import InputError
@@ -27,6 +28,7 @@ class Columns:
     """Flags the values that are missing."""
     can_turn: bool = False
     """Nothing in the file says along which axis the rows run."""
+    axes: Axes = ()
 
     @property
     def width(self) -> int:

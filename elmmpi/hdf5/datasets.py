@@ -8,6 +8,7 @@ from dataclasses import replace
 import h5py
 
 from elmmpi.hdf5 import anndata, decoding
+from elmmpi.hdf5.axes import axes_of
 from elmmpi.hdf5.columns import Columns, Frame
 from elmmpi.hdf5.limits import MOST_COLUMNS
 from elmmpi.hdf5.opening import attribute, find_dataset
@@ -44,6 +45,7 @@ def with_names(file: h5py.File, frame: Frame) -> Frame:
     paths = [columns.path for columns in frame.parts]
     if frame.names or not 0 < frame.width <= MOST_COLUMNS:
         return frame
+    frame = frame.changed(lambda columns: _with_axes(file, columns))
     if len(paths) == frame.width > 1:
         steps = [path.strip("/").split("/") for path in paths]
         start, end = (_shared_steps([one[::way] for one in steps]) for way in (1, -1))
@@ -64,6 +66,14 @@ def recipe_of(file: h5py.File, frame: Frame) -> str | None:
         if isinstance(recipe := holder.get(RECIPE.format(path)), h5py.Dataset) and recipe.size == 1:
             return str(decoding.read_list(recipe)[0])
     return None
+
+
+def _with_axes(file: h5py.File, columns: Columns) -> Columns:
+    return (
+        replace(columns, axes=axes_of(file[columns.stored.name], columns.stored.transposed))
+        if columns.can_turn
+        else columns
+    )
 
 
 def _places(file: h5py.File, columns: Columns) -> list[tuple[h5py.File, str]]:

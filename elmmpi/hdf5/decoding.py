@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from elmmpi.hdf5.limits import MOST_COLUMNS, MOST_PIECE_BYTES, require_at_most
-from elmmpi.hdf5.opening import attribute, load_filters
+from elmmpi.hdf5.opening import attribute, load_filters, read_box
 from elmmpi.settings.errors import InputError
 
 NAMES = "{}_names"
@@ -156,7 +156,7 @@ def _gaps(dataset: h5py.Dataset) -> tuple[Any, ...]:
     if _is_netcdf(dataset) and "_FillValue" not in dataset.attrs and dtype.itemsize > 1:
         gaps.append(_NETCDF_GAPS.get(dtype.str[1:], _NETCDF_GAPS_IN_FLOATS))
     # HDF5's own fill value marks gaps only where it is a sentinel: 0, −1 or 255 may well be data.
-    if dtype.kind != "b" and not dataset.dtype.shape and abs(float(dataset.fillvalue)) >= _LEAST_SENTINEL:
+    if dtype.itemsize > 1 and not dataset.dtype.shape and abs(float(dataset.fillvalue)) >= _LEAST_SENTINEL:
         gaps.append(dataset.fillvalue.item())
     return tuple(np.array(gaps, dtype).tolist() if dtype.kind == "f" else gaps)
 
@@ -189,7 +189,8 @@ def read_list(dataset: h5py.Dataset, field: str | None = None, charset: str = "u
     require_at_most(MOST_COLUMNS, value_count(dataset), "names or categories", origin)
     require_at_most(MOST_PIECE_BYTES, dataset.nbytes, "bytes", origin)
     load_filters(dataset)
-    values = joined_letters(dataset[...]) if has_letter_axis(dataset) else np.ravel(dataset[field or ...])
+    values = read_box(dataset)
+    values = joined_letters(values) if has_letter_axis(dataset) else np.ravel(values[field] if field else values)
     if problem := of_type(values.dtype).problem:
         raise InputError(f"{origin} {problem}, or text.")
     return (values if values.dtype.kind in "biuf" else as_text(values, origin, charset)).tolist()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from elmmpi.settings.errors import InputError
 from elmmpi.settings.wording import listing, suggestion
@@ -62,6 +63,35 @@ def attribute(item: h5py.HLObject, name: str) -> str:
     """An attribute that is text, or ''."""
     value = item.attrs.get(name)
     return value.decode(errors="replace") if isinstance(value, bytes) else value if isinstance(value, str) else ""
+
+
+def flag(item: h5py.HLObject, name: str) -> bool:
+    """An attribute that is true or false, or False. It may be a bit field, as in `read_box`."""
+    if name not in item.attrs:
+        return False
+    stored = item.attrs.get_id(name)
+    if not _has_bit_fields(stored):
+        return bool(item.attrs[name])
+    stored.read(value := np.zeros(stored.shape, stored.dtype), mtype=stored.get_type())
+    return bool(value.any())
+
+
+def read_box(dataset: h5py.Dataset, *slices: slice) -> np.ndarray:
+    """dataset[slices]. h5py cannot convert PyTables' booleans of one bit, so those are read as they lie."""
+    if not _has_bit_fields(dataset.id):
+        return dataset[slices]
+    sides = [
+        range(size)[slices[axis] if axis < len(slices) else slice(None)] for axis, size in enumerate(dataset.shape)
+    ]
+    values, place = np.zeros(shape := tuple(map(len, sides)), dataset.dtype), dataset.id.get_space()
+    if values.size:
+        place.select_hyperslab(tuple(side.start for side in sides), shape)
+        dataset.id.read(h5py.h5s.create_simple(shape), place, values, mtype=dataset.id.get_type())
+    return values
+
+
+def _has_bit_fields(stored: h5py.h5d.DatasetID | h5py.h5a.AttrID) -> bool:
+    return stored.get_type().detect_class(h5py.h5t.BITFIELD) and not stored.dtype.hasobject
 
 
 def load_filters(dataset: h5py.Dataset) -> None:

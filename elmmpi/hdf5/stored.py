@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from elmmpi.hdf5 import limits
-from elmmpi.hdf5.opening import find_dataset, load_filters
+from elmmpi.hdf5.opening import find_dataset, load_filters, read_box
 from elmmpi.hdf5.virtual import Corners, inspect_sources, keeping_open, reopening_rows
 from elmmpi.settings.errors import InputError
 from elmmpi.settings.wording import listing
@@ -140,14 +140,14 @@ class Stored:
 
     def _rows_of(self, dataset: h5py.Dataset, start: int, stop: int) -> np.ndarray:
         if self.transposed:
-            return dataset[..., start:stop].T
+            return read_box(dataset, *[slice(None)] * (dataset.ndim - 1), slice(start, stop)).T
         if not (self.chunks and len(self.shape) == 2 and self.chunks[1] * self.itemsize < _CACHE_LINE < self.row_bytes):
-            return dataset[start:stop]
+            return read_box(dataset, slice(start, stop))
         # HDF5 would scatter each narrow chunk over the rows value by value.
         values = np.empty((stop - start, self.shape[1]), dataset.dtype, order="F")
         for left in range(0, self.shape[1], self.chunks[1]):
             columns = slice(left, left + self.chunks[1])
-            values[:, columns] = dataset[start:stop, columns]
+            values[:, columns] = read_box(dataset, slice(start, stop), columns)
         return values
 
     def _reopened(self, file: h5py.File) -> h5py.Dataset:

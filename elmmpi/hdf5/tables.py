@@ -11,7 +11,7 @@ import h5py
 from elmmpi.hdf5 import anndata, decoding
 from elmmpi.hdf5.columns import Columns, Frame
 from elmmpi.hdf5.limits import MOST_COLUMNS, require_at_most
-from elmmpi.hdf5.opening import attribute, find_dataset
+from elmmpi.hdf5.opening import attribute, find_dataset, flag
 from elmmpi.hdf5.packed import PickledText
 from elmmpi.hdf5.pickles import pickled_object, plain_data
 from elmmpi.hdf5.stored import Stored
@@ -79,7 +79,8 @@ def _fields(file: h5py.File, name: str) -> Blocks:
     for field, dtype in types.items():
         width, meaning = math.prod(dtype.shape), decoding.of_type(dtype.base)
         if (categories := anndata.categories(dataset, field)) is not None:
-            meaning = replace(meaning, numbering=tuple(enumerate(map(str, decoding.read_list(categories)))))
+            words = tuple(enumerate(map(str, decoding.read_list(categories))))
+            meaning = replace(meaning, numbering=words, valid=(0, len(words) - 1))
         names = [f"{field}[{index}]" for index in range(width)] if dtype.shape else [field]
         yield Columns(stored, meaning, field, width), names
 
@@ -100,7 +101,7 @@ def _fixed_block(file: h5py.File, path: str, member: str, width: int) -> Columns
         text = PickledText(file.filename, stored.name, (len(index), width), 8, stored.files)
         return Columns(text, decoding.Decoding(is_text=True, gaps=(None,)))
     kind = "bool" if dataset.id.get_type().get_class() == h5py.h5t.BITFIELD else attribute(dataset, "value_type")
-    stored = replace(stored, transposed=dataset.ndim > 1 and not dataset.attrs.get("transposed", False))
+    stored = replace(stored, transposed=dataset.ndim > 1 and not flag(dataset, "transposed"))
     return Columns(stored, _of_kind(decoding.of_type(dataset.dtype), kind))
 
 

@@ -16,6 +16,11 @@ class Metric:
     """(d,)"""
     directions: np.ndarray
     """(d, r)"""
+    moments: np.ndarray | None = None
+    """(2 + q, d): a normal distribution like that of z. Release 0.2.0 placed its neurons at rows instead.
+
+    Its mean, each column's own deviation, and q directions in which the columns vary together.
+    """
 
     @property
     def variances(self) -> np.ndarray:
@@ -36,11 +41,14 @@ class Design:
     sparse_share: float = 0.0
     sparse_columns: int = 3
     """That share of the neurons sees at most so many columns."""
+    is_learnt: bool = False
+    """Whether the metric owes anything to the targets."""
     taught_up_to: int = 0
-    """The largest hash of a row that the metric was learnt from."""
+    """Only from release 0.2.0, which spared no rows: the largest hash of one that the metric was learnt from."""
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"metric": self.metric and {key: part.tolist() for key, part in vars(self.metric).items()}}
+        parts = vars(self.metric).items() if self.metric else ()
+        return vars(self) | {"metric": {key: part.tolist() for key, part in parts if part is not None} or None}
 
     @classmethod
     def from_json(cls, plain: dict[str, Any]) -> "Design":
@@ -51,7 +59,7 @@ class Design:
         kind = self.init
         if self.metric:
             learnt = "learnt directions" if self.metric.directions.size else "weighted columns"
-            kind = learnt if self.taught_up_to else "through rows"
+            kind = learnt if self.is_learnt or self.taught_up_to else "even columns"
         sparse = self.sparse_share and f"{self.sparse_share:.0%} on at most {counted(self.sparse_columns, 'column')}"
         return f"{self.activation} ({joined(', ', kind, self.gain != 1 and f'gain {self.gain:.2g}', sparse)})"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from elmmpi.backend.activations import DISTANCES, RADIAL, Neurons
+from elmmpi.backend.activations import RADIAL, Neurons
 from elmmpi.network.design import Design
 from elmmpi.network.given import read_neurons
 from elmmpi.network.inits import BATCH, INITS, DataSummary, gaussians
@@ -35,13 +35,21 @@ class Group:
         return self.settings.neurons
 
     @property
-    def is_new(self) -> bool:
-        """Whether release 0.1.0 could not draw it."""
+    def is_made_of_rows(self) -> bool:
+        """Whether each of its neurons is one or two sampled rows. Only a config can ask for that."""
         settings = self.settings
-        return bool(self.learnt) or isinstance(settings.init, GivenNeurons) or settings.activation in DISTANCES
+        is_radial = settings.activation in RADIAL and not isinstance(settings.init, GivenNeurons)
+        return is_radial or settings.init in ("pairs", "patches")
+
+    @property
+    def learns_from_rows(self) -> bool:
+        return self.is_made_of_rows or self.settings.init == "auto"
 
     def resized(self, size: int) -> "Group":
-        return replace(self, settings=self.settings.model_copy(update={"neurons": size}))
+        return self.with_settings(neurons=size)
+
+    def with_settings(self, **changes: object) -> "Group":
+        return replace(self, settings=self.settings.model_copy(update=changes))
 
     def __str__(self) -> str:
         return f"{self.size:,} {kind_of(self.settings)}"
@@ -79,6 +87,21 @@ def draw(group: Group, start: int, stop: int, summary: DataSummary) -> Neurons:
         drawn[first - start : last - start] = whole[first - origin : last - origin]
     drawn[:, :-1][:, summary.ignored] = 0
     return Neurons(group.design.activation, drawn[:, :-1].T, drawn[:, -1].copy())
+
+
+def wake(group: Group, start: int, weights: np.ndarray, summary: DataSummary) -> None:
+    """Fill in the (d, k) weights of the neurons from `start` on, where a woken column has none yet.
+
+    Each is about as large as its neuron's other weights.
+    """
+    if not summary.woken or group.design.activation in RADIAL or isinstance(group.settings.init, GivenNeurons):
+        return
+    others = weights[~summary.ignored]
+    size = np.sqrt(np.mean(others**2, axis=0)) if len(others) else np.ones(weights.shape[1])
+    for column in summary.woken:
+        seed = np.random.SeedSequence(group.settings.seed, spawn_key=(group.stream, column, 0))
+        drawn = np.random.Generator(np.random.PCG64(seed)).standard_normal(start + len(size))[start:]
+        weights[column] = np.where(weights[column] == 0, size * drawn, weights[column])
 
 
 def _batch(group: Group, batch: int, summary: DataSummary) -> np.ndarray:

@@ -28,3 +28,14 @@ def read_neurons(settings: GroupSettings, which: slice, inputs: int | None) -> N
     if settings.activation in RADIAL and (neurons.bias <= 0).any():
         raise InputError(f"{given.file}: {given.bias} must be above 0 for {settings.activation} neurons.")
     return neurons
+
+
+def require_same_neurons(settings: GroupSettings, which: slice, stored: np.ndarray) -> None:
+    """Before more are taken from the file. `stored` is the (d + 1, k) weights and biases of some that were."""
+    found = read_neurons(settings, which, len(stored) - 1)
+    if not np.array_equal(np.vstack([found.weights, found.bias]), stored):
+        assert isinstance(settings.init, GivenNeurons)
+        raise InputError(
+            f"{settings.init.file} has changed: it no longer begins with the network's neurons. Put the earlier file "
+            "back, or list this one under another name as a new group."
+        )

@@ -37,19 +37,18 @@ class DataSummary:
     """Which columns of z get weights of 0."""
     sample: Sample
     image_shape: tuple[int, ...]
-    sample_z: np.ndarray | None = None
-    """If it is at hand."""
+    woken: tuple[int, ...] = ()
+    """Those of the `ignored` columns that get weights after all."""
 
     def z(self, rows: np.ndarray) -> np.ndarray:
         """Of these rows of the sample."""
-        is_cheap = self.sample_z is None and not self.steps.earlier
-        z = self.steps.apply(self.sample.x[rows]) if is_cheap else self._all_z[rows].astype(float, copy=False)
+        z = self._all_z[rows] if self.steps.earlier else self.steps.apply(self.sample.x[rows])
         z[..., self.ignored] = 0
         return z
 
     @cached_property
     def _all_z(self) -> np.ndarray:
-        return self.steps.apply(self.sample.x) if self.sample_z is None else self.sample_z
+        return self.steps.apply(self.sample.x)
 
     def unlike_pairs(self, random: Generator, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Two lists of rows, and the largest difference of their targets. Classes differ wherever the sample allows."""
@@ -137,13 +136,14 @@ def _boxes(random: Generator, shape: tuple[int, ...], count: int) -> np.ndarray:
 
 
 def _metric(random: Generator, design: Design, summary: DataSummary) -> np.ndarray:
-    """Each neuron bends or rises at a sampled row, so the neurons are dense where the rows are.
+    """Each neuron bends or rises at a made-up row, so the neurons are dense where the rows are, but hold none.
 
     All designs take the same random numbers, so that pilots differ by their designs and not by luck.
     """
-    assert design.metric
+    assert design.metric and design.metric.moments is not None
+    (mean, deviation), shared = design.metric.moments[:2], design.metric.moments[2:]
     columns, directions = design.metric.columns, design.metric.directions
-    (kind, width, phase), anchors = random.random((3, BATCH)), random.integers(len(summary.sample), size=BATCH)
+    (kind, width, phase), places = random.random((3, BATCH)), random.standard_normal(BATCH)
     gains = design.gain * np.exp(_GAIN_SPREAD * random.standard_normal((BATCH, 1)))
     normal = random.standard_normal((BATCH, len(columns)))
     # The largest of these keys are a draw without replacement, in proportion to the columns' variances.
@@ -157,8 +157,8 @@ def _metric(random: Generator, design: Design, summary: DataSummary) -> np.ndarr
         weights[neuron] = seen * (normal[neuron] + np.sign(normal[neuron]))  # so that each column has a say
         weights[neuron] /= np.sqrt(np.sum(weights[neuron] ** 2)) or 1
     weights *= gains
-    bias = -np.einsum("ij,ij->i", weights, summary.z(anchors))
-    # Rows may have few distinct values, on which neurons would otherwise coincide.
+    along = np.hstack([weights * deviation, np.einsum("ij,kj->ik", weights, shared)])
+    bias = places * np.sqrt(np.einsum("ij,ij->i", along, along)) - np.einsum("ij,j->i", weights, mean)
     return np.column_stack([weights, bias + (2 * phase - 1) * _PHASES.get(design.activation, 0.1)])
 
 

@@ -1,11 +1,13 @@
 """Measures of a model on labelled rows, tallied piece by piece and merged over ranks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from elmmpi.data.encoding import Encoding
+from elmmpi.data.labels import Label
 from elmmpi.network.uncertainty import THRESHOLD
 from elmmpi.settings.wording import printable
 from elmmpi.steps.moments import Moments, merged
@@ -64,10 +66,13 @@ class Tally:
         totals = {name: total + other.totals[name] for name, total in self.totals.items()}
         return Tally(self.encoding, self.rows + other.rows, totals, merged(self.targets, other.targets))
 
-    def metrics(self) -> Metrics:
-        """Plain numbers and lists, with None for what is undefined. There must be a row."""
+    def metrics(self, labels: Iterable[Label] = ()) -> Metrics:
+        """Plain numbers and lists, with None for what is undefined. There must be a row.
+
+        Each of the rows' `labels` that the model does not know is one more class, with a recall of 0.
+        """
         if (classes := self.encoding.classes) is not None:
-            return {"rows": self.rows} | self._of_classes(classes)
+            return {"rows": self.rows} | self._of_classes(classes, len(set(labels) - set(classes.tolist())))
         return {"rows": self.rows} | (self._of_labels() if self.encoding.multilabel else self._of_targets())
 
     def _of_labels(self) -> Metrics:
@@ -86,13 +91,13 @@ class Tally:
         metrics["per_target"]["mae"] = absolute.tolist()
         return {"mae": float(absolute.mean())} | metrics
 
-    def _of_classes(self, classes: np.ndarray) -> Metrics:
+    def _of_classes(self, classes: np.ndarray, unknown: int) -> Metrics:
         true, predicted, right = (self.totals[name] for name in ("true", "predicted", "right"))
         recall = _ratios(right, true)
         metrics = {
             "error": float((true - right).sum() / true.sum()),
             "accuracy": float(right.sum() / true.sum()),
-            "balanced_accuracy": _mean(recall),
+            "balanced_accuracy": _mean(recall[:-1] + [0.0] * unknown),
             "unknown_label_rows": int(self.totals["unknown_rows"]),
             "classes": classes.tolist(),
             "precision": _ratios(right, predicted)[:-1],

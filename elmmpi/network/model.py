@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from elmmpi.data.given_rows import matched
 from elmmpi.data.signature import ColumnInfo, require_same_axes
 from elmmpi.data.table import describe_number, missing_cells
-from elmmpi.network import frames
-from elmmpi.network.arrays import decoded
 from elmmpi.network.layer import Layer
 from elmmpi.network.novelty import split_off_novelty
 from elmmpi.network.record import Record
@@ -103,6 +102,11 @@ class ModelOutline:
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.task != "regression":
             raise InputError(f"A {self.task} model has no prediction intervals. It has probabilities.")
+        if "pruning" in self.record and self.calibration.status != "fresh":
+            raise InputError(
+                "This pruned model has no intervals, because every training row had a say in which neurons were "
+                "kept. Prune with data.validation in the config."
+            )
         half = self.calibration.half_widths(coverage, novelty)
         return self.decide(scores - half), self.decide(scores + half)
 
@@ -111,9 +115,8 @@ class ModelOutline:
 class Model(ModelOutline):
     """What `elmmpi.load` returns. It never changes, so threads may share it.
 
-    Each method takes n rows as (n, d), or as images (n, h, w, …). An h5py dataset is read a piece at a time, and
-    unpacked as the commands do it.
-    A DataFrame's columns are matched by name if the model has names.
+    Each method takes n rows as (n, d), or as images (n, h, w, …). Names and axes are matched with the model's, and
+    what is in an HDF5 file is read a piece at a time, both as the commands do it.
     """
 
     hidden: Layer
@@ -181,9 +184,7 @@ class Model(ModelOutline):
         return result
 
     def _as_rows(self, X: Any) -> Any:
-        if hasattr(X, "columns") and self.input_names:
-            X = frames.inputs_from(X, self.column_info)
-        X = decoded(X, self.column_info)
+        X = matched(X, self.column_info, self.inputs)
         if not (isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype.kind in "biuf"):
             try:
                 X = (np.asarray if hasattr(X, "columns") else np.ma.asarray)(X).astype(

@@ -9,14 +9,15 @@ from typing import Any, cast
 import h5py
 import numpy as np
 
-from elmmpi.backend.activations import ACTIVATIONS, DISTANCES, Neurons
+from elmmpi.backend.activations import ACTIVATIONS, Neurons
 from elmmpi.data.signature import ColumnInfo
+from elmmpi.hdf5.axes import Axis
 from elmmpi.hdf5.opening import attribute, open_file
 from elmmpi.network import checked
 from elmmpi.network.layer import Layer
 from elmmpi.network.model import Model, ModelOutline
 from elmmpi.network.novelty import DIRECTIONS
-from elmmpi.network.record import Record
+from elmmpi.network.record import Record, without_folders
 from elmmpi.network.uncertainty import Calibration
 from elmmpi.parallel import spans
 from elmmpi.settings.errors import InputError
@@ -33,9 +34,7 @@ def write_model(
     file: h5py.File, outline: ModelOutline, output_weights: Iterable[np.ndarray], shape: Shape, pieces: Iterable[Layer]
 ) -> None:
     """The output weights arrive a few columns at a time, then those of the novelty, and then the layer in pieces."""
-    is_new = outline.steps.earlier or any(activation in DISTANCES for activation, _ in shape)
-    version = 2 if is_new else 1  # so that old readers refuse only what they would get wrong
-    file.attrs.update(format=checked.word(FORMAT), format_version=version, task=checked.word(outline.task))
+    file.attrs.update(format=checked.word(FORMAT), format_version=VERSION, task=checked.word(outline.task))
     checked.write(file, "input/offset", outline.steps.offset)
     checked.write(file, "input/scale", outline.steps.scale)
     for name, step in outline.steps.earlier.items():
@@ -82,7 +81,7 @@ def _weights_of(parts: Iterator[Neurons], bias: list[float]) -> Iterator[np.ndar
 
 def write_record(file: h5py.File, record: Record) -> None:
     # Datasets, because an attribute holds under 64 KB.
-    for name, content in record.items():
+    for name, content in without_folders(record).items():
         file.pop(f"run/{name}", None)
         checked.write(file, f"run/{name}", json.dumps(content, indent=1))
 
@@ -200,20 +199,32 @@ def _write_column_info(file: h5py.File, column_info: ColumnInfo) -> None:
         checked.write(file, "input/recipe", [column_info.recipe])
     if column_info.numbering:
         checked.write(file, "input/numbering", json.dumps(column_info.numbering))
+    if column_info.axes:
+        plain = {key: [vars(axis) for axis in axes] for key, axes in column_info.axes.items()}
+        checked.write(file, "input/axes", json.dumps(plain))
     if column_info.row_shape:
         file["input"].attrs["row_shape"] = column_info.row_shape
 
 
 def _column_info(file: h5py.File) -> ColumnInfo:
-    paths = "input/names", "output/names", "input/recipe", "input/numbering"
-    inputs, outputs, recipe, numbering = (
-        tuple(checked.read_text(file[path])) if path in file else None for path in paths
-    )
-    attributes = file["input"].attrs
-    row_shape = tuple(attributes["row_shape"].tolist()) if "row_shape" in attributes else None
-    numbers = json.loads(numbering[0]) if numbering else {}
+    def text(path: str) -> tuple[str, ...] | None:
+        return tuple(checked.read_text(file[path])) if path in file else None
+
+    def mapping(path: str) -> dict[str, Any]:
+        return json.loads(checked.read_text(file[path])[0]) if path in file else {}
+
+    attributes, recipe = file["input"].attrs, text("input/recipe")
     return ColumnInfo(
-        inputs, outputs, recipe[0] if recipe else None, bool(attributes.get("transposed")), row_shape, numbers
+        text("input/names"),
+        text("output/names"),
+        recipe[0] if recipe else None,
+        bool(attributes.get("transposed")),
+        tuple(attributes["row_shape"].tolist()) if "row_shape" in attributes else None,
+        mapping("input/numbering"),
+        {
+            key: tuple(Axis(axis["name"], tuple(axis["coordinate"])) for axis in axes)
+            for key, axes in mapping("input/axes").items()
+        },
     )
 
 

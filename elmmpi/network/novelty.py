@@ -10,7 +10,7 @@ DIRECTIONS = 32
 _SHAPES = np.array([(100, 0.5), *((a, p / 8) for a in (0.1, 0.3, 0.6, 1, 2, 4, 10) for p in range(2, 9))])
 _LEAST_GAIN, _ROWS_OF_LUCK = 0.01, 15
 _COVERAGE = 0.9
-_MOST_JUDGED_ROWS = 4096
+_MOST_JUDGED_ROWS, _FEW_ROWS, _FOLDS = 4096, 500, 3
 _LEAST_FAR, _MANY = 10.0, 0.05
 
 
@@ -38,6 +38,20 @@ def far_warning(far: int, rows: int, bound: float) -> str | None:
 def stretch(widening: np.ndarray, novelty: np.ndarray) -> np.ndarray:
     """(k, c) factors ((a + novelty) / (a + 1))ᵖ, for each target's a above its p."""
     return ((widening[0] + novelty[:, None]) / (widening[0] + 1)) ** widening[1]
+
+
+def as_sketched(leverage: np.ndarray) -> np.ndarray:
+    """Exact leverages, with the noise that the `DIRECTIONS` will give those of new rows."""
+    return leverage * np.random.default_rng(0).chisquare(DIRECTIONS, len(leverage)) / DIRECTIONS
+
+
+def scaled_errors(errors: np.ndarray, novelty: np.ndarray, widening: np.ndarray) -> np.ndarray:
+    """Over their factors. The widening suits few rows better than new ones, so those take the one of other rows."""
+    scaled = errors / stretch(widening, novelty)
+    if _ROWS_OF_LUCK < len(errors) < _FEW_ROWS:
+        for own in np.arange(len(errors)) % _FOLDS == np.arange(_FOLDS)[:, None]:
+            scaled[own] = errors[own] / stretch(fitted_widening(errors[~own], novelty[~own]), novelty[own])
+    return scaled
 
 
 def fitted_widening(errors: np.ndarray, novelty: np.ndarray) -> np.ndarray:

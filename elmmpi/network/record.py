@@ -3,13 +3,23 @@
 Users read it as dicts, so the keys are a format: a new one is `NotRequired`, and none may change.
 """
 
+import os
+import re
 from collections.abc import Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, TypeVar
+
+import numpy as np
 
 from elmmpi.data.labels import Label
 from elmmpi.network.metrics import Metrics
 from elmmpi.parallel.spans import Spans
 from elmmpi.settings.wording import joined, listing
+
+T = TypeVar("T")
+
+_PATH_KEYS = {"file", "y_file", "path", "y_path", "home", "model", "state", "--forget"}
+_FOLDERS = re.compile(r"""(?<![^\s'"(\[])/(?:[^/]*[^/\s'"(\[]/)+""")
+_ROWS_OF_A_BAND, _MOST_BANDS = 10, 25
 
 Request = dict[str, Any]
 """A command with its arguments and the settings that decide its result, by key."""
@@ -25,6 +35,7 @@ class TrainingFile(TypedDict):
     stamp: str
     home: NotRequired[str | None]
     fade: NotRequired[float]
+    spared: NotRequired[Spans | None]
 
 
 class Training(TypedDict):
@@ -45,6 +56,7 @@ class Training(TypedDict):
     rows: int
     skipped_rows: int
     row_sum: str
+    spared_sum: NotRequired[str | None]
     home: str
     files: list[TrainingFile]
     state: str | None
@@ -122,6 +134,37 @@ class Record(TypedDict, total=False):
     metrics: dict[str, Metrics]
     residuals: dict[str, dict[str, Any]]
     timings: Timings
+
+
+def without_folders(value: T, key: str = "") -> T:
+    """A record or a part of one, with each file known only by its name. Models are passed on to other people."""
+    plain: Any = value
+    if isinstance(value, dict):
+        plain = {name: without_folders(item, name) for name, item in value.items()}
+    elif isinstance(value, list | tuple):
+        plain = [without_folders(item, key) for item in value]
+    elif isinstance(value, str) and key == "warnings":
+        plain = _FOLDERS.sub("", value)
+    elif isinstance(value, str) and key.rpartition(".")[2] in _PATH_KEYS and os.path.isabs(value):
+        plain = "" if key == "home" else os.path.basename(value)
+    return plain
+
+
+def residual_bands(targets: np.ndarray, predictions: np.ndarray) -> dict[str, Any] | None:
+    """For (k, c) of each. The rows are pooled into bands by their prediction, so that no one's target shows."""
+    if not (count := min(len(targets) // _ROWS_OF_A_BAND, _MOST_BANDS)):
+        return None
+    order = np.argsort(predictions, axis=0, kind="stable")
+    levels, errors = (
+        np.array_split(np.take_along_axis(values, order, axis=0), count)
+        for values in (predictions, targets - predictions)
+    )
+    return {
+        "rows": len(targets),
+        "prediction": [band.mean(axis=0).tolist() for band in levels],
+        "mean": [band.mean(axis=0).tolist() for band in errors],
+        "deviation": [band.std(axis=0).tolist() for band in errors],
+    }
 
 
 def leading_columns(pilots: Pilots, names: Sequence[str] | None, count: int) -> list[tuple[str, float]]:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from elmmpi.data.encoding import Encoding
-from elmmpi.network.novelty import fitted_widening, stretch
+from elmmpi.network.novelty import fitted_widening, scaled_errors, stretch
 from elmmpi.settings.errors import InputError
 
 THRESHOLD = 0.5
@@ -20,7 +20,7 @@ class Calibration:
     sharpness: np.ndarray | None = None
     """(1,) for classes and (c,) for multilabel: what the scores are multiplied by before the softmax or sigmoid."""
     residuals: np.ndarray | None = None
-    """(k, c) for regression: the sizes of the errors, with each column sorted."""
+    """(k, c) for regression: the sizes of the errors, as `_ranked` gives them."""
     widening: np.ndarray | None = None
     scaled_residuals: np.ndarray | None = None
     """(2, c) as for `stretch`, and the errors over those factors, likewise sorted."""
@@ -43,10 +43,8 @@ class Calibration:
         if encoding.classes is None:
             assert novelty is not None
             widening = fitted_widening(errors := abs(scores - y), novelty)
-            scaled = errors / stretch(widening, novelty)
-            for sizes in (errors, scaled):
-                sizes.sort(axis=0)
-            return cls("fresh", None, errors, widening, scaled)
+            scaled = scaled_errors(errors, novelty, widening)
+            return cls("fresh", None, _ranked(errors, weight), widening, _ranked(scaled, weight))
         known = y[:, 0] >= 0
         return cls("fresh", np.array([_sharpness(scores[known], y[known, 0], weight[known])])) if known.any() else cls()
 
@@ -57,6 +55,10 @@ class Calibration:
             return cls()
         noise = mean_squared_errors if encoding.multilabel else mean_squared_errors.sum(keepdims=True)
         return cls("none", 1 / np.maximum(noise, 0.05))
+
+    def outdated(self) -> "Calibration":
+        """For a network that has changed. Its errors may now have any size."""
+        return Calibration("stale", self.sharpness, leverage=self.leverage)
 
     def caveat(self) -> str | None:
         """What a user of the probabilities or intervals must be told."""
@@ -76,6 +78,11 @@ class Calibration:
         """(k, c) for rows of that novelty, or else (c,), by split conformal prediction."""
         if not 0 < coverage < 1:
             raise InputError(f"The coverage is {coverage}, but must lie between 0 and 1, as 0.9 does.")
+        if self.status == "stale":
+            raise InputError(
+                "This model has no intervals, because it has changed since they were measured. update --retune "
+                "measures them again, on training files that are still there or on data.validation."
+            )
         if self.residuals is None:
             raise InputError("This model has no intervals, because no rows were held out. update --retune adds them.")
         count = len(self.residuals)
@@ -89,6 +96,18 @@ class Calibration:
 def calibrated(scores: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """(k, c) probabilities of classes, at the sharpness that suits these very rows."""
     return _softmax(_sharpness(scores, codes, weight) * scores)
+
+
+def _ranked(sizes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each column in order, as so many rows of equal weight as would be worth these."""
+    if np.ptp(weight) == 0:
+        return np.sort(sizes, axis=0)
+    share = weight / weight.sum()
+    count = max(round(1 / (share @ share)), 1)
+    levels, ranked = np.arange(1, count + 1) / count - 1e-12, np.empty((count, sizes.shape[1]))
+    for target, order in enumerate(map(np.argsort, sizes.T)):
+        ranked[:, target] = sizes[order[np.searchsorted(share[order].cumsum()[:-1], levels)], target]
+    return ranked
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 from operator import itemgetter
 
+import numpy as np
+
 Span = tuple[int, int]
 Spans = list[Span]
 
@@ -62,3 +64,23 @@ def pieces(spans: Iterable[Span], longest: int) -> Iterator[Span]:
     for start, stop in spans:
         for first in range(start, stop, longest):
             yield first, min(first + longest, stop)
+
+
+def shared(first: Spans, second: Spans) -> Spans:
+    return [span for start, stop in second for span in within(first, start, stop)]
+
+
+def of_members(members: Iterable[int]) -> Spans:
+    return joined((member, member + 1) for member in members)
+
+
+def holds(spans: Spans, members: np.ndarray) -> np.ndarray:
+    """A flag for each of the members."""
+    return np.searchsorted(np.ravel(spans), members, side="right") % 2 == 1
+
+
+def members_at(spans: Spans, first: int, last: int) -> np.ndarray:
+    """Those of a `portion`."""
+    edges = np.array(portion(spans, first, last), np.int64).reshape(-1, 2)
+    lengths = edges[:, 1] - edges[:, 0]
+    return np.repeat(edges[:, 1] - lengths.cumsum(), lengths) + np.arange(lengths.sum())

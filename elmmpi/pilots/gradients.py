@@ -1,17 +1,17 @@
 """Along which columns and directions a pilot's scores change."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from elmmpi.backend.activations import ACTIVATIONS, Neurons
 from elmmpi.network.design import Design, Metric
-from elmmpi.pilots.pilot import PilotRows, fly
+from elmmpi.pilots.pilot import PilotRows
 
 _MOST_DIRECTIONS, _MOST_DIRECTION_VALUES = 32, 50_000
 _STEP = 0.01
-_SHARE_OF_THE_MISSED = 0.5
+_MIXTURES, _CLEARLY, _SHARE_OF_THE_MISSED = 24, 1.5, 0.5
 _FLIPS, _LEAST_FLIPS_OF_A_COLUMN = 30_000, 4
 
 
@@ -59,20 +59,30 @@ def correlated(problem: PilotRows) -> Metric:
     return problem.metric(np.square(products, dtype=float).sum(axis=1) / variances**1.5, np.empty((len(variances), 0)))
 
 
+@np.errstate(all="ignore")
 def widened(problem: PilotRows, design: Design, weights: np.ndarray) -> Metric:
-    """The metric with the columns that explain its pilot's errors. Gradients alone never bring a column back."""
+    """The metric with the columns that explain its pilot's errors. Gradients alone never bring a column back.
+
+    A column may matter only together with those that the pilot has. So it is a score test of the column's products
+    with mixtures of the pilot's neurons.
+    """
     assert design.metric
-    columns, directions, variances = design.metric.columns, design.metric.directions, design.metric.variances
+    random, share = np.random.Generator(np.random.PCG64(0)), (problem.weight / problem.weight.sum()).astype(np.float32)
     h = problem.drawn(design).outputs(problem.z, np.empty((len(problem.z), problem.neurons), np.float32))
-    errors = problem.y - h @ weights
-    errors -= np.average(errors, axis=0, weights=problem.weight)
-    problem = replace(problem, y=errors, has_classes=False)
-    broad = problem.metric(np.sqrt(variances + variances.mean()), directions[:, :0])
-    probe = Design("tanh", "metric", metric=broad, sparse_share=0.7)
-    if not (outcome := fly(problem, probe)):
-        return design.metric
-    missed = Gradients.of(problem, probe, outcome.weights).metric(problem, 1.0, False)
-    return problem.metric(np.hypot(columns, _SHARE_OF_THE_MISSED * missed.columns), directions)
+    errors, z = problem.y - h @ weights, problem.z - share @ problem.z
+    errors, h = errors - share @ errors, h - share @ h
+    mixtures = np.linalg.qr(np.column_stack([share, h @ random.standard_normal((h.shape[1], _MIXTURES), np.float32)]))[
+        0
+    ]
+    terms = (
+        mixtures * share[:, None] * (errors @ random.standard_normal((errors.shape[1], mixtures.shape[1]), np.float32))
+    )
+    found, by_luck = np.square(terms.T @ z, dtype=float).sum(axis=0), np.square(terms).sum(axis=1) @ np.square(z)
+    excess = np.nan_to_num(np.maximum(found / by_luck - _CLEARLY, 0) / problem.variances, posinf=0)
+    missed = problem.metric(np.sqrt(excess), design.metric.directions[:, :0])
+    return problem.metric(
+        np.hypot(design.metric.columns, _SHARE_OF_THE_MISSED * missed.columns), design.metric.directions
+    )
 
 
 def _with_flips(squares: np.ndarray, z: np.ndarray, neurons: Neurons, sums: np.ndarray, w: np.ndarray) -> np.ndarray:

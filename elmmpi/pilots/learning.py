@@ -33,19 +33,41 @@ Choices = dict[str, tuple[InputSteps, str]]
 """Input steps, each with the name of its scale. The first are the run's."""
 
 
-def with_learnt_groups(context: Context, run: Run, large_sample: Sample | None = None) -> Run:
-    """A first run has a `large_sample`. There the first group with `init: auto` also chooses the steps."""
+def taught(context: Context, run: Run, sample: Sample, is_first: bool) -> Run:
+    """With all that its neurons are drawn from, out of those sampled rows that it has not spared.
+
+    In a first run, the first group with `init: auto` also chooses the input steps.
+    """
+    kept, sample = sample.start.without(run.untaught), sample.without(run.untaught)
     for index, group in enumerate(run.groups):
-        if group.settings.init != "auto" or group.learnt:
+        if not lacks_a_design(group):
             continue
-        alike = (other.learnt for other in run.groups if other.learnt and _kind(other) == _kind(group))
-        if not (design := next(alike, None)):
+        alike = (
+            one.learnt for one in run.groups if one.learnt and not lacks_a_design(one) and _kind(one) == _kind(group)
+        )
+        design = next(alike, None)
+        if group.learnt:
+            design = context.team.broadcast(_without_rows(context, run, group.learnt, sample))
+        elif not design:
             with context.console.phase("pilots"), blas_threads(1):
-                are_open = large_sample is not None and not any(other.learnt for other in run.groups)
-                choices = _choices(context, run, are_open)
-                run, design = _learn(context, run, group.settings, large_sample or run.sample, choices)
+                choices = _choices(context, run, is_first and not any(other.learnt for other in run.groups))
+                run, design = _learn(context, run, group.settings, sample, choices)
         run = replace(run, groups=(*run.groups[:index], replace(group, learnt=design), *run.groups[index + 1 :]))
-    return run
+    return replace(run, sample=kept)
+
+
+def lacks_a_design(group: Group) -> bool:
+    """Or has one of release 0.2.0, whose neurons would give rows away."""
+    if not (design := group.learnt):
+        return group.settings.init == "auto"
+    return design.metric.moments is None if design.metric else design.init != "normal"
+
+
+def _without_rows(context: Context, run: Run, design: Design, sample: Sample) -> Design:
+    z = _sample_z(context.team, run.encoding.steps, sample.start)
+    rows = PilotRows(run.summary, z, z[:, :0], np.ones(len(z)), False, 0, len(z))
+    metric = replace(design.metric, moments=rows.moments) if design.metric else rows.even_metric()
+    return replace(design, init="metric", metric=metric)
 
 
 def _kind(group: Group) -> tuple[object, ...]:
@@ -74,8 +96,7 @@ def _learn(context: Context, run: Run, settings: GroupSettings, sample: Sample, 
         for name, (steps, _) in choices.items():
             z = _sample_z(context.team, steps := _rounded(steps), sample)
             summary = replace(run, encoding=replace(run.encoding, steps=steps)).summary
-            summary = replace(summary, sample=sample[: len(fitted)], sample_z=z[: len(fitted)])
-            problems[name] = PilotRows(summary, z, y, weight, has_classes, min(_MOST_NEURONS, len(order)))
+            problems[name] = PilotRows(summary, z, y, weight, has_classes, min(_MOST_NEURONS, len(order)), len(fitted))
         search = PilotSearch(context.team, problems, settings)
         best = search.best()
     if best is None:
@@ -96,11 +117,13 @@ def _learn(context: Context, run: Run, settings: GroupSettings, sample: Sample, 
         importance=(shares / (shares.sum() or 1)).tolist() if is_telling else None,
     )
     context.console.note(f"Pilots   {describe_pilots(record, run.column_info.inputs)}")
-    return replace(run, encoding=replace(run.encoding, steps=steps), scale=scale, pilots=dict(record)), candidate.design
+    # The root's, since each rank has scaled the metric with its own processor's rounding.
+    design = context.team.broadcast(candidate.design)
+    return replace(run, encoding=replace(run.encoding, steps=steps), scale=scale, pilots=dict(record)), design
 
 
 def _to_fit(data: Data, sample: Sample) -> np.ndarray:
-    """Two thirds of the sample. The third that judges the pilots includes the rows that will judge the network."""
+    """Two thirds of the sample. The others judge the pilots."""
     if data.train.group and sample.groups is not None:
         return ~among_the_first_third(np.unique(sample.groups, return_inverse=True)[1])
     if data.hold_out == "last" and sample.places is not None:

@@ -16,11 +16,12 @@ from elmmpi.settings.schema import GroupSettings
 
 _RIDGES = 10.0 ** np.arange(-6, 2.5)
 _FEW_ROWS = 2000
+_MOST_SHARED, _MOST_SHARED_VALUES = 16, 20_000
 
 
 @dataclass(frozen=True)
 class PilotRows:
-    """The sample after some input steps. The first `len(summary.sample)` rows are those to fit."""
+    """The sample after some input steps. The first rows are those to fit."""
 
     summary: DataSummary
     z: np.ndarray
@@ -30,14 +31,15 @@ class PilotRows:
     weight: np.ndarray
     has_classes: bool
     neurons: int
+    fitted_rows: int
 
     @property
     def fitted(self) -> slice:
-        return slice(len(self.summary.sample))
+        return slice(self.fitted_rows)
 
     @property
     def judged(self) -> slice:
-        return slice(len(self.summary.sample), None)
+        return slice(self.fitted_rows, None)
 
     @property
     def few(self) -> slice:
@@ -48,10 +50,26 @@ class PilotRows:
     def variances(self) -> np.ndarray:
         return self.z.var(axis=0, dtype=float)
 
+    @cached_property
+    def moments(self) -> np.ndarray:
+        """As a `Metric` has them. There are too few directions to tell one row from another."""
+        mean, (rows, width) = self.z.mean(axis=0, dtype=float), self.z[self.few].shape
+        count = min(width, _MOST_SHARED, _MOST_SHARED_VALUES // width, rows // 10)
+        centred = np.nan_to_num(self.z[self.few] - mean) / np.sqrt(rows)
+        basis = np.random.Generator(np.random.PCG64(0)).standard_normal((width, count))
+        for _ in range(4):
+            basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
+        shared = np.linalg.qr(centred @ basis)[0].T @ centred
+        own = np.sqrt(np.maximum(np.square(centred).sum(axis=0) - np.square(shared).sum(axis=0), 0))
+        return np.vstack([mean, own, shared])
+
+    def even_metric(self) -> Metric:
+        return self.metric(np.ones(width := self.z.shape[1]), np.empty((width, 0)))
+
     def metric(self, columns: np.ndarray, directions: np.ndarray) -> Metric:
         columns, along = columns * ~self.summary.ignored, self.z[self.few] @ directions.astype(np.float32)
         spread = np.sqrt(self.variances @ columns**2 + along.var(axis=0, dtype=float).sum()) or 1.0
-        return Metric(columns / spread, directions / spread)
+        return Metric(columns / spread, directions / spread, self.moments)
 
     def drawn(self, design: Design) -> Layer:
         neurons = draw(Group(GroupSettings(neurons=self.neurons), 0, design), 0, self.neurons, self.summary)

@@ -6,8 +6,6 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-import numpy as np
-
 from elmmpi.network.design import Design
 from elmmpi.parallel.signals import stop_requested
 from elmmpi.parallel.team import Team
@@ -45,9 +43,7 @@ class PilotSearch:
 
     def best(self) -> Flown | None:
         """The usual layer, unless another clearly does better."""
-        usual = self._fly(
-            [Candidate(steps, design) for steps in self._problems for design in self._stock_designs(steps)]
-        )
+        usual = self._fly([Candidate(steps, design) for steps in self._problems for design in self._stock_designs()])
         start = self._fly(
             [Candidate(steps, design) for steps in self._problems for design in self._first_designs(steps)]
         )
@@ -89,11 +85,11 @@ class PilotSearch:
 
     def _changes(self, candidate: Candidate, outcome: Outcome) -> Iterator[dict[str, Any]]:
         problem, design = self._problems[candidate.steps], candidate.design
-        taught, gradients = int(problem.summary.sample.hashes[:, 0].max()), self.gradients(candidate, outcome)
+        gradients = self.gradients(candidate, outcome)
         for power, has_directions in product((0.25, 0.5), (False, True)):
-            yield {"metric": gradients.metric(problem, power, has_directions), "taught_up_to": taught}
-        other_metric = partial(widened, problem, design, outcome.weights) if design.taught_up_to else None
-        yield {"metric": self._team.on_root(other_metric or partial(correlated, problem)), "taught_up_to": taught}
+            yield {"metric": gradients.metric(problem, power, has_directions), "is_learnt": True}
+        other_metric = partial(widened, problem, design, outcome.weights) if design.is_learnt else None
+        yield {"metric": self._team.on_root(other_metric or partial(correlated, problem)), "is_learnt": True}
         for name, other in self._problems.items():
             if other is not problem and not (other.summary.steps.convolution or problem.summary.steps.convolution):
                 yield {"steps": name}
@@ -104,17 +100,14 @@ class PilotSearch:
             yield from ({key: choices[near]} for near in (at - 1, at + 1) if 0 <= near < len(choices))
         yield from ({"activation": name, "gain": self._gain} for name in self._activations if name != design.activation)
 
-    def _stock_designs(self, steps: str) -> Iterator[Design]:
-        """Those that a config can name, with the default first."""
-        summary, given = self._problems[steps].summary, self._settings
-        has_patches = len(given.image_shape or summary.image_shape) > 1 and not summary.steps.earlier
-        kinds = [("tanh", "normal"), ("relu", "normal"), ("tanh", "pairs"), *[("relu", "patches")] * has_patches]
-        kinds = [(usual if given.activation == "auto" else given.activation, init) for usual, init in kinds]
-        return (Design(activation, init, self._gain, given.image_shape) for activation, init in dict.fromkeys(kinds))
+    def _stock_designs(self) -> Iterator[Design]:
+        """Those that a config can name and that hold no rows, with the default first."""
+        given = self._settings
+        activations = ("tanh", "relu") if given.activation == "auto" else (given.activation,)
+        return (Design(activation, "normal", self._gain, given.image_shape) for activation in activations)
 
     def _first_designs(self, steps: str) -> Iterator[Design]:
-        problem = self._problems[steps]
-        even = problem.metric(np.ones(width := problem.z.shape[1]), np.empty((width, 0)))
+        even = self._problems[steps].even_metric()
         return (Design(name, "metric", self._gain, None, even, 0.3) for name in self._activations)
 
     def _fly(self, candidates: Sequence[Candidate]) -> list[Flown]:

@@ -8,6 +8,7 @@ from functools import partial
 
 from elmmpi.backend.device_sweeper import PIECE_VALUES, STEP_VALUES
 from elmmpi.data.holdout import most_scored_rows
+from elmmpi.data.sample import most_sampled_values
 from elmmpi.network.novelty import DIRECTIONS as NOVELTY_DIRECTIONS
 from elmmpi.parallel.grid import Grid, grid_shape, sums_grid
 from elmmpi.parallel.schedule import panel_slots
@@ -29,6 +30,7 @@ _ROWS_FOR_A_SHARD = 50_000
 _LAYER_BUDGET, _ROW_BUDGET = 256 * MIB, 64 * MIB
 _TARGET_BUDGET, _FEWEST_ROWS_OF_TARGETS = 16 * MIB, 256
 _GPU_LIBRARY_BYTES = 512 * MIB
+_SMALL_FILES_BYTES = 2**16
 _BYTES_FOR_A_TILE = 120  # every rank knows each tile's place in the state
 
 
@@ -141,6 +143,8 @@ class Layout:
         arrays = self._array_bytes(self._gram_bytes, self._factor_bytes)
         if self.device != "cpu":  # tiles pass through the host, for a checkpoint or on their way to other ranks
             moving = 16 * self.tile**2 + (self.ranks > 1) * (self._gram_bytes + self._factor_bytes)
+            if self.device == "gpu":  # PyTorch rounds each pinned block up to a power of two, and keeps it
+                moving *= 2 ** math.ceil(math.log2(self.tile**2)) / self.tile**2
             arrays = self._array_bytes(0, moving) + (self.device != "gpu") * self._device_bytes
         training = max(bookkeeping + arrays, problem.pilots.memory if problem.pilots else 0)
         return int(self.sizes.program_bytes + reading + training)
@@ -185,8 +189,28 @@ class Layout:
     def state_bytes(self) -> int:
         """The sums, the factor, the hidden layer and, in the dual form, the rows."""
         problem = self.problem
-        rows = 8 * problem.rows * (problem.inputs + problem.y_width + 1) * (problem.form == "dual")
-        return problem.keeps_state * ((1 if problem.aim else 2) * self.matrix_bytes + self.model_bytes + rows)
+        return problem.keeps_state * (self._sums_bytes + (0 if problem.aim else self.matrix_bytes))
+
+    @property
+    def peak_state_bytes(self) -> int:
+        """Each checkpoint is written beside the last: sums beside sums and a factor, or a factor beside those two."""
+        return self.problem.keeps_state * (2 * (self._sums_bytes + self._record_bytes) + self.matrix_bytes)
+
+    @property
+    def _sums_bytes(self) -> int:
+        problem = self.problem
+        rows = 8 * problem.rows * (problem.raw_inputs + problem.y_width + 1) * (problem.form == "dual")
+        return self.matrix_bytes + self.model_bytes + rows
+
+    @property
+    def _record_bytes(self) -> int:
+        """At most: the scan's sample, the input steps, the judging rows' errors, and the iterative method's vectors."""
+        problem, width = self.problem, self.problem.raw_inputs + self.problem.y_width + 8
+        values = min(problem.rows * width, most_sampled_values(width, bool(problem.pilots))) + 128 * problem.inputs
+        values += 4 * min(problem.rows, most_scored_rows(problem.outputs)) * problem.outputs * bool(problem.trials)
+        if problem.aim:
+            values += problem.neurons * (8 * problem.outputs + DIRECTIONS) + 4 * problem.length
+        return _SMALL_FILES_BYTES + 8 * (values + problem.neurons * (2 * problem.outputs + 2))
 
 
 def choose_layout(

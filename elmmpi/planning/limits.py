@@ -61,7 +61,7 @@ def require_disk(layout: Layout, config: Config, sums_written: bool = False) -> 
     if state:
         place = state if state.exists() else state.parent
         place = model.parent if os.stat(place).st_dev == os.stat(model.parent).st_dev else place
-        needs[place] = needs.get(place, 0) + (layout.matrix_bytes if sums_written else layout.state_bytes)
+        needs[place] = needs.get(place, 0) + layout.peak_state_bytes - (layout.matrix_bytes if sums_written else 0)
     for place, need in needs.items():
         if need > (free := free_bytes(place)):
             raise InputError(

@@ -1,5 +1,6 @@
 """The size of a problem, and the flops that it takes on any number of ranks."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -33,6 +34,10 @@ class Problem:
     """For the iterative method."""
     has_classes: bool = False
     """Whether a row has one label in place of a value for each output."""
+
+    @property
+    def raw_inputs(self) -> int:
+        return math.prod(self.geometry.shape) if self.geometry else self.inputs
 
     @property
     def size(self) -> int:

@@ -102,7 +102,7 @@ class _Hdf5:
         decided, skipped = self.model.decide(scores), np.isnan(scores[:, 0])
         found = {"prediction": decided, "scores": scores} | self.extras.columns(self.model, scores, novelty)
         if skipped.any():
-            found["skipped"], decided[skipped] = skipped, _no_prediction(decided.dtype)
+            found["skipped"], decided[skipped] = skipped, no_prediction(decided.dtype)
         return found | {column_path("kept", name): np.asarray(values) for name, values in kept.items()}
 
     @contextmanager
@@ -129,7 +129,7 @@ def _storable(values: np.ndarray) -> np.ndarray:
     return values.astype(h5py.string_dtype()) if values.dtype.kind == "U" else values
 
 
-def _no_prediction(dtype: np.dtype) -> object:
+def no_prediction(dtype: np.dtype) -> object:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
     return np.nan if dtype.kind == "f" else ""

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from elmmpi.data.encoding import Encoding
+from elmmpi.data.labels import MOST_CLASSES, Label
 from elmmpi.data.table import Block, read_ahead
 from elmmpi.files import paths
 from elmmpi.files.atomic import replacing
@@ -53,18 +54,20 @@ def evaluate(team: Team, model_path: Path, data: DataChoice, device: str) -> Met
     with open_scorer(team, model_path, device) as scorer:
         model, resources = scorer.model, survey(team)
         encoding = Encoding(model.steps, model.classes, np.zeros(model.outputs), model.task == "multilabel")
-        tally, skipped = Tally.empty(encoding), 0
+        tally, skipped, labels = Tally.empty(encoding), 0, set[Label]()
         scratch = Path(tempfile.gettempdir()) if resources.hosts == 1 else Path.cwd()
         with open_inputs(team, model, model_path, data, labelled=True, scratch=scratch) as inputs:
             for turn in _turns(team, scorer, inputs, resources.threads, "Evaluate", all_novelty=False):
                 for block, scores, _ in turn:
                     tally += Tally.of(encoding, scores, encoding.encode_y(block.rows.y), block.rows.weight)
                     skipped += int(block.skipped.sum())
+                    if model.classes is not None and len(labels) <= 2 * MOST_CLASSES:
+                        labels.update(np.unique(np.asarray(block.rows.y)[block.rows.weight > 0]).tolist())
             tally = team.reduce(tally, Tally.__add__)
     if not tally.rows:
         raise InputError("No rows are left to evaluate: all have missing values or weight 0.")
     targets = {"targets": list(model.output_names or range(model.outputs))} if model.classes is None else {}
-    return tally.metrics() | targets | {"skipped_rows": sum(team.collect([skipped]))}
+    return tally.metrics(team.collect(labels)) | targets | {"skipped_rows": sum(team.collect([skipped]))}
 
 
 def _write(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], out: Path, all_novelty: bool) -> None:

@@ -77,8 +77,7 @@ class Checkpointer:
             return None
         with self._console.phase("state"):
             plain = to_plain(record) if record and self._team.is_root else None
-            name = write_bundle(self._team, self.state.path, kind, matrices, plain)
-        return replace(name, format=record.format) if isinstance(record, Job) else name
+            return write_bundle(self._team, self.state.path, kind, matrices, plain)
 
     def amend(self, job: Job) -> None:
         """Commit a later job with the sums of the last checkpoint, if there is a state."""
@@ -86,7 +85,7 @@ class Checkpointer:
         if state and name:
             with self._console.phase("state"):
                 amended = self._team.on_root(lambda: amend_bundle(state.path, name, to_plain(job)))
-            self.checkpoint(sums=replace(amended, format=job.format))
+            self.checkpoint(sums=amended)
 
     def checkpoint(self, scan: BundleName | None = None, sums: BundleName | None = None) -> None:
         """Commit a bundle, if there is a state.

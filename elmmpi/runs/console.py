@@ -30,6 +30,8 @@ class Console:
             _log.info("%s", printable(message))
 
     def warn(self, message: str) -> None:
+        if message in self.warnings:
+            return
         self.warnings.append(message)
         if self._speaks:
             _log.warning("Warning: %s", printable(message))

@@ -63,6 +63,7 @@ def first_run(
         ridge=ridge if isinstance(ridge, float) else 1.0,
         ridge_setting=config.solver.ridge_setting,
         column_info=signature_of(scanned.files).column_info,
+        dormant=ignored_columns(config.data.scale, inputs),
     )
     return with_form(config, run)
 

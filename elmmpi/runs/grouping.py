@@ -19,6 +19,10 @@ _LEAST_GROUPS, _FEW_GROUPS, _ENOUGH_GROUPS = 3, 10, 100
 _MOST_STRETCHES = 1_000_000
 
 
+class NoJudges(InputError):
+    """No rows can be held out."""
+
+
 class Grouping:
     """Of the rows in those of the `records` whose files are at hand."""
 
@@ -37,23 +41,13 @@ class Grouping:
         """
         census, total = self._census(), spans.total(self.rows)
         is_large = 2 * census.rows > total
-        large, census = census.keys[is_large], Census(census.keys[~is_large], census.rows[~is_large])
+        census = Census(census.keys[~is_large], census.rows[~is_large])
         count = max(census.nearest(rows), min(len(census) // 4, _ENOUGH_GROUPS))
         self._warn_if_few(count)
-        found: Spans = []
-        with self._team.together():
-            for start, keys in self._own_keys():
-                is_held = (keys <= census.keys[count - 1]) & ~np.isin(keys, large)
-                edges = start + np.flatnonzero(np.diff(is_held, prepend=False, append=False))
-                found += zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True)
-                if len(found) > _MOST_STRETCHES:
-                    break
-        if self._team.sum(np.array([len(found)]))[0] > _MOST_STRETCHES:
-            raise InputError(
-                f"The {counted(count, 'group')} to hold out lie in over {_MOST_STRETCHES:,} separate stretches of "
-                f"rows, which is the limit. Sort the rows by {self._name}, or give some groups as data.validation."
-            )
-        return spans.joined(self._team.collect(found))
+        return self._rows_of(census.keys[:count])
+
+    def with_whole_groups(self, rows: Spans) -> Spans:
+        return self._rows_of(self.keys_at(spans.members_at(rows, 0, spans.total(rows)))) if rows else []
 
     def numbered(self) -> np.ndarray:
         """For each row of a short table, the place of its group in the order of the keys."""
@@ -63,14 +57,30 @@ class Grouping:
 
     def of_sample(self, sample: Sample) -> Sample:
         """With the groups of its rows."""
-        if (places := sample.places) is None:
-            return sample
-        groups = np.zeros(len(sample), np.uint64)
+        return sample if sample.places is None else replace(sample, groups=self.keys_at(sample.places))
+
+    def keys_at(self, places: np.ndarray) -> np.ndarray:
+        groups = np.zeros(len(places), np.uint64)
         with self._team.together():
             for start, keys in self._own_keys():
                 here = (start <= places) & (places < start + len(keys))
                 groups[here] = keys[places[here] - start]
-        return replace(sample, groups=self._team.sum(groups))
+        return self._team.sum(groups)
+
+    def _rows_of(self, wanted: np.ndarray) -> Spans:
+        found: Spans = []
+        with self._team.together():
+            for start, keys in self._own_keys():
+                edges = start + np.flatnonzero(np.diff(np.isin(keys, wanted), prepend=False, append=False))
+                found += zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True)
+                if len(found) > _MOST_STRETCHES:
+                    break
+        if self._team.sum(np.array([len(found)]))[0] > _MOST_STRETCHES:
+            raise NoJudges(
+                f"The {counted(len(wanted), 'group')} to hold out lie in over {_MOST_STRETCHES:,} separate stretches "
+                f"of rows, which is the limit. Sort the rows by {self._name}, or give some groups as data.validation."
+            )
+        return spans.joined(self._team.collect(found))
 
     def _own_keys(self) -> Iterator[tuple[int, np.ndarray]]:
         share = spans.split(self.rows, self._team.size)[self._team.rank - self._team.root]
@@ -80,7 +90,7 @@ class Grouping:
         with self._team.together():
             own = sum((Census.of(keys) for _, keys in self._own_keys()), Census())
         if len(census := self._team.reduce(own, Census.__add__)) < _LEAST_GROUPS:
-            raise InputError(
+            raise NoJudges(
                 f"The training rows have only {counted(len(census), 'group')} by {self._name}, and it takes at least "
                 f"{_LEAST_GROUPS} to hold some out. Give data.validation, or remove data.train.group."
             )

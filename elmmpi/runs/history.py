@@ -1,19 +1,23 @@
 """What the output holds already: a run to resume, to report as done, or to protect. Collective."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from elmmpi.data.content import Content
-from elmmpi.network.record import Request
+from elmmpi.files.paths import would_match
+from elmmpi.network.record import Request, without_folders
 from elmmpi.runs.checkpoints import Checkpointer, request_for
 from elmmpi.runs.context import Context
-from elmmpi.runs.found_files import listed_files, match_files
+from elmmpi.runs.found_files import aliases, listed_files, match_files
 from elmmpi.runs.scanning import note_left_for_update
 from elmmpi.runs.sources import belongs_to, record_if_readable
 from elmmpi.settings.errors import InputError
 from elmmpi.settings.schema import Config, differences
-from elmmpi.settings.wording import duration
+from elmmpi.settings.wording import duration, listing
+from elmmpi.state.bundle import Damaged
 from elmmpi.state.folder import StateFolder
 from elmmpi.state.records import FileRecord
 
@@ -29,6 +33,7 @@ class Previous:
     seconds: float
     records: Sequence[FileRecord]
     home: str
+    """Empty if only the model tells of it."""
 
 
 def find_checkpoint(context: Context, checkpointer: Checkpointer) -> None:
@@ -57,13 +62,14 @@ def is_done(context: Context, checkpointer: Checkpointer, if_cheap: bool) -> boo
     """
     previous = context.team.on_root(lambda: _previous(context, checkpointer, if_cheap))
     if previous is None:
+        _protect_sums_without_files(context, checkpointer)
         return False
-    request = min(reversed(previous.requests), key=lambda request: len(_changes(request, checkpointer.request)))
-    changes = _changes(request, checkpointer.request) or _other_files(
-        context, request, checkpointer.request, previous.records, previous.home
-    )
+    now = checkpointer.request if previous.home else without_folders(checkpointer.request)
+    request = min(reversed(previous.requests), key=lambda request: len(_changes(request, now)))
+    changes = _changes(request, now) or _other_files(context, request, now, previous.records, previous.home)
     if changes:
         _protect(context.model_path, "a finished", previous.seconds, changes)
+        _protect_sums_without_files(context, checkpointer)
         context.console.note(f"The run in {context.model_path} will be replaced, because {'; '.join(changes)}.")
     return not changes
 
@@ -78,7 +84,9 @@ def outlook(config: Config) -> str | None:
     held = [([unfinished.request], unfinished.seconds)] if unfinished else []
     for requests, seconds in held + ([(training["requests"], training["seconds"])] if training else []):
         if seconds > EXPENSIVE_SECONDS:
-            changes = min((_changes(earlier, request) for earlier in requests), key=len)
+            changes = min(
+                (_changes(without_folders(earlier), without_folders(request)) for earlier in requests), key=len
+            )
             fate = f"be refused without --restart: {'; '.join(changes)}" if changes else "report it as done"
             return f"The output holds a run that took {duration(seconds)}, so train will {fate}."
     return None
@@ -104,13 +112,42 @@ def _previous(context: Context, checkpointer: Checkpointer, if_cheap: bool) -> P
         _protect(checkpointer.state.path, "a finished", finished.seconds, ["its model is another"])
     if not training or training["seconds"] <= least:
         return None
+    training, patterns = without_folders(training), context.config.data.train.patterns
+
+    def place(name: str) -> str:
+        """A model knows only the names of its files."""
+        near = ((pattern, os.path.join(os.path.dirname(pattern), name)) for pattern in patterns)
+        return next((path for pattern, path in near if would_match(pattern, [os.path.normpath(path)])), name)
+
     records = [
-        FileRecord(
-            one["path"], one["y_path"], one["stamp"], one["rows"], Content(int(one["digest"], 16)), one.get("home")
-        )
+        FileRecord(place(one["path"]), place(one["y_path"]), one["stamp"], one["rows"], Content(int(one["digest"], 16)))
         for one in training["files"]
     ]
-    return Previous(training["requests"], training["seconds"], records, training["home"])
+    return Previous(training["requests"], training["seconds"], records, "")
+
+
+def _protect_sums_without_files(context: Context, checkpointer: Checkpointer) -> None:
+    """However short their run was, they cannot be made again. A file that was written anew is meant to replace."""
+    state, finished = checkpointer.state, checkpointer.manifest.finished
+    if not (state and finished):
+        return
+
+    def vanished() -> tuple[list[FileRecord], str]:
+        with suppress(Damaged):
+            run = state.snapshot(finished.sums).job.run
+            places = ((file, aliases(context, run.home, file)) for file in run.files)
+            return [file for file, pairs in places if not any(os.path.exists(path) for path, _ in pairs)], run.home
+        return [], ""
+
+    records, home = context.team.on_root(vanished)
+    if not records:
+        return
+    moved = match_files(context, records, home, listed_files(context, records, home)).by_digest
+    if gone := [record.path for record in records if record.digest not in moved]:
+        raise InputError(
+            f"{state.path} holds the sums of files that are gone: {listing(gone, 3)}. This command would lose their "
+            "rows. Add new files with update, name another output, or discard them with --restart."
+        )
 
 
 def _changes(before: Request, now: Request) -> list[str]:

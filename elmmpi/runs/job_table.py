@@ -1,25 +1,44 @@
 """The files of a job as one table. Collective."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from typing import Never
 
+import numpy as np
+
 from elmmpi.data.data_file import DataFile
-from elmmpi.data.table import RowSource, Table
+from elmmpi.data.sample import thinned
+from elmmpi.data.table import Rows, RowSource, Table
 from elmmpi.files.paths import stamp
 from elmmpi.parallel import spans
+from elmmpi.parallel.spans import Spans
 from elmmpi.runs.context import Context
 from elmmpi.runs.found_files import FoundFiles, look_where_last_seen, open_pairs
 from elmmpi.runs.scanning import scan_files
 from elmmpi.runs.sources import Source
 from elmmpi.settings.errors import InputError
 from elmmpi.settings.wording import listing
-from elmmpi.state.records import Job
-from elmmpi.state.stored_rows import stored_files
+from elmmpi.state.records import Job, Run, rows_of
+from elmmpi.state.stored_rows import StoredFile, stored_files
+
+Probe = Callable[[], Rows]
+"""Gives some typical rows in no order, to measure with. Collective."""
+
+_PROBED_STRETCHES, _PROBED_ROWS, _PROBED_VALUES = 32, 4096, 2**22
 
 
 class MissingRows(InputError):
-    pass
+    def __init__(self, paths: Sequence[str], why: str = "") -> None:
+        super().__init__(paths, why)
+
+    def __str__(self) -> str:
+        return (
+            f"This command must read rows that are missing: {listing(self.args[0])}.{self.args[1]} Put each file back, "
+            "or list it under data.train where it is now; or start afresh with train --restart."
+        )
 
 
 class Touched(InputError):
@@ -56,19 +75,69 @@ def job_table(context: Context, job: Job, found: FoundFiles, sources: Sequence[S
     wanted = spans.joined(wanted + (job.search.rows if job.search else []))
     needed = [record for index, record in enumerate(records) if spans.within(wanted, *table.span(index))]
 
-    kept = {key: one for source in sources if source.snapshot for key, one in stored_files(source.snapshot).items()}
+    kept = _kept(sources)
     if unlisted := [record for record in needed if record.digest not in kept and record.digest not in found.by_digest]:
         look_where_last_seen(context, found, unlisted, run)
     at_hand: dict[int, RowSource] = {**found.by_digest, **kept}
     if missing := [record.path for record in needed if record.digest not in at_hand]:
-        why = " The iterative method reads all rows in every pass." if run.aim else ""
-        raise MissingRows(
-            f"This command must read rows that are missing: {listing(missing)}.{why} Put each file back, or list it "
-            "under data.train where it is now; or start afresh with train --restart."
-        )
+        raise MissingRows(missing, " The iterative method reads all rows in every pass." if run.aim else "")
     read = {record.digest: at_hand[record.digest] for record in needed}
     files = [read.get(record.digest, unread) for record, unread in zip(records, table.files, strict=True)]
     return Table(files, context.config.data.missing == "skip", [record.fade for record in records])
+
+
+def table_at_hand(context: Context, run: Run, found: FoundFiles, sources: Sequence[Source]) -> tuple[Table, Spans]:
+    """The run's files as a table, and the rows of it that can be read."""
+    kept = _kept(sources)
+    for record in run.files:
+        if record.digest not in kept and record.digest not in found.by_digest:
+            with suppress(InputError):  # another file has taken its place
+                look_where_last_seen(context, found, [record], run)
+    at_hand: dict[int, RowSource] = {**found.by_digest, **kept}
+    files = [at_hand.get(one.digest, _Unread(one.path, one.rows, run.encoding.steps.inputs)) for one in run.files]
+    return Table(files, context.config.data.missing == "skip"), rows_of(run.files, set(at_hand))
+
+
+def prober(context: Context, run: Run, found: FoundFiles, sources: Sequence[Source]) -> Probe:
+    """From the sample, which most states lack, or else from the files. If they are gone, rows are made up."""
+    count, random = min(max(_PROBED_VALUES // len(run.ignored), 64), _PROBED_ROWS), np.random.default_rng(0)
+
+    def read(table: Table, among: Spans) -> Rows:
+        starts = np.linspace(0, spans.total(among), _PROBED_STRETCHES, endpoint=False).astype(int).tolist()
+        stretches = spans.portions(among, ((start, start + count // _PROBED_STRETCHES) for start in starts))
+        parts = [block.rows[block.rows.weight > 0] for block in table.blocks(spans.joined(chain(*stretches)))]
+        if not any(len(part.x) for part in parts):
+            return made_up()
+        x, y, weight = (
+            [part.x for part in parts],
+            [thinned(np.asarray(part.y)) for part in parts],
+            [part.weight for part in parts],
+        )
+        rows = Rows(np.concatenate(x), np.concatenate(y), np.concatenate(weight))
+        return rows[random.permutation(len(rows.x))]
+
+    def made_up() -> Rows:
+        inputs, encoding = run.inputs, run.encoding
+        x = inputs.mean + inputs.deviation * random.standard_normal((count, len(run.ignored)))
+        y = np.tile(thinned(encoding.target_shift[None]), (count, 1))
+        return Rows(
+            x.clip(inputs.low, inputs.high),
+            y if encoding.classes is None else np.resize(encoding.classes, count),
+            np.ones(count),
+        )
+
+    @cache
+    def probe() -> Rows:
+        if len(run.sample) and not run.forgotten:
+            return run.sample.rows
+        table, among = table_at_hand(context, run, found, sources)
+        return context.team.on_root(lambda: read(table, among))
+
+    return probe
+
+
+def _kept(sources: Sequence[Source]) -> dict[int, StoredFile]:
+    return {key: one for source in sources if source.snapshot for key, one in stored_files(source.snapshot).items()}
 
 
 def require_unchanged_files(context: Context, job: Job, table: Table) -> None:

@@ -1,5 +1,6 @@
 """Scanning a run's files, and checking what they hold. All of it is collective."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from elmmpi.data.data_file import DataFile, require_complete
 from elmmpi.data.scan import Findings, Scan
 from elmmpi.data.table import Table
 from elmmpi.files.paths import stamp
+from elmmpi.parallel import spans
 from elmmpi.parallel.pacing import paced
 from elmmpi.runs.checkpoints import Checkpointer
 from elmmpi.runs.context import Context
@@ -21,6 +23,8 @@ class Scanned:
     records: list[FileRecord]
     """One for each file."""
     findings: Findings
+    read_seconds: float = 0.0
+    """That a row took, on one rank."""
 
 
 def table_of(context: Context, files: Sequence[DataFile]) -> Table:
@@ -37,7 +41,7 @@ def scan_files(
         return Scanned([], [], Findings())
     require_complete(files)
     team, table = context.team, table_of(context, files)
-    scan = Scan(team, table, before, large_sample)
+    scan, began = Scan(team, table, before, large_sample), time.monotonic()
 
     def save() -> None:
         assert checkpointer
@@ -47,6 +51,7 @@ def scan_files(
     with context.console.phase("scan"), context.console.meter("Scan", table.rows, "rows") as report:
         for done in checkpointer.paced(scan.steps(), save) if checkpointer else paced(team, scan.steps()):
             report(done)
+        seconds = team.broadcast(time.monotonic() - began)
         findings = scan.findings()
     if touched := team.on_root(lambda: [file.path for file in files if stamp(file.paths) != file.stamp]):
         raise InputError(f"{listing(touched)} changed or vanished during the scan. Run again once it is complete.")
@@ -54,7 +59,8 @@ def scan_files(
         FileRecord(file.path, file.y_path, file.stamp, file.rows, findings.content(index))
         for index, file in enumerate(files)
     ]
-    return Scanned(files, records, findings)
+    read = table.rows - (spans.total(before.rows) if before else 0)
+    return Scanned(files, records, findings, seconds * team.size / max(read, 1))
 
 
 def _take_up(

@@ -14,6 +14,7 @@ from elmmpi.backend.activations import RADIAL, Neurons
 from elmmpi.files.atomic import replacing, writing
 from elmmpi.files.outputs import require_output
 from elmmpi.network.model import ModelOutline
+from elmmpi.parallel import spans
 from elmmpi.parallel.team import Team
 from elmmpi.prediction.scorer import Scorer, open_scorer
 from elmmpi.runs.console import Console
@@ -28,7 +29,7 @@ _MOST_INPUT_ERROR = 1e-5
 _USUAL_ERROR, _MOST_ERROR = {"float32": 1e-4, "float64": 1e-9}, 1e-3
 _SMALL_ERROR = 2e-5
 """Above it, the output layer is summed in float64. Real rows can have a few times the error of the made-up ones."""
-_PROBE_ROWS, _PROBE_VALUES = 200, 2**17
+_PROBE_ROWS, _PROBE_VALUES, _CHECKED_VALUES = 200, 2**17, 2**22
 
 
 def export(model_path: Path, out: Path, double: bool) -> Lines:
@@ -94,7 +95,7 @@ def _write(scorer: Scorer, path: Path, data: Path, x: np.ndarray, dtype: type, s
         (neurons,) = layer.groups
         h = node.cast(hidden(node, z, _measured_from(origin, neurons), dtype), sum_dtype)
         scores = node("Add", node("MatMul", h, weights[:, : model.outputs].astype(sum_dtype)), scores)
-    outputs = decided(node, node.cast(str(scores), dtype), model, dtype)
+    outputs = decided(node, "X", node.cast(str(scores), dtype), model, dtype)
     classes = None if model.classes is None else model.classes.tolist()
     lists = {"input_names": model.input_names, "output_names": model.output_names, "classes": classes}
     lists["row_shape"] = model.column_info.row_shape
@@ -138,10 +139,19 @@ def _needs_double(steps: InputSteps, x: np.ndarray) -> bool:
 def _error(scorer: Scorer, path: Path, x: np.ndarray) -> float:
     """The largest, relative to the training targets' spread. A made-up row's wild score is held to its own size."""
     onnx.checker.check_model(path)
-    found = np.asarray(ReferenceEvaluator(onnx.load(path)).run(["scores"], {"X": x}))[0]
+    evaluator = ReferenceEvaluator(onnx.load(path))
+    parts = (x[start:stop] for start, stop in spans.pieces([(0, len(x))], _rows_at_once(scorer)))
+    found = np.vstack([np.asarray(evaluator.run(["scores"], {"X": part}))[0] for part in parts])
     wanted = scorer.outputs([x.astype(float)], map, probed=slice(0))[0]
     size = np.maximum(abs(wanted - np.median(wanted, axis=0)), _spread(scorer.model, wanted))
     return float((abs(found - wanted) / np.where(size > 0, size, 1)).max())
+
+
+def _rows_at_once(scorer: Scorer) -> int:
+    """The evaluator keeps the result of every node, and a distance has a value for each input of each neuron."""
+    groups = (neurons for layer, _ in scorer.blocks() for neurons in layer.groups)
+    values = sum(len(neurons) if neurons.are_products else neurons.weights.size for neurons in groups)
+    return max(_CHECKED_VALUES // values, 1)
 
 
 def _spread(model: ModelOutline, scores: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from elmmpi.backend.activations import RADIAL, Neurons
 from elmmpi.network.model import ModelOutline
 from elmmpi.network.uncertainty import THRESHOLD
 from elmmpi.parallel import spans
+from elmmpi.prediction.outputs import no_prediction
 from elmmpi.serving.graph import Graph, Signature
 from elmmpi.steps.convolution import Convolution
 from elmmpi.steps.geometry import window_means
@@ -47,9 +48,11 @@ def _convolved(node: Graph, x: str, step: Convolution, dtype: DTypeLike) -> str:
     x, rest = node("Mul", x, x), count * math.prod(sides)
     for along in zip(sides, step.pool, step.stride, strict=True):  # the first axis goes, and its windows come last
         means, rest = window_means(*along).astype(dtype), rest // along[0]
-        x = node("MatMul", node("Transpose", node.reshaped(x, along[0], rest), perm=[0, 2, 1]), means)
-        rest *= means.shape[1]
-    return node("Sqrt", node.reshaped(x, rest))
+        x = node("Transpose", node.reshaped(x, along[0], rest), perm=[0, 2, 1])
+        # Flat, or onnxruntime would fuse it with the product into a node that older releases lack in float64.
+        x, rest = node("MatMul", node("Reshape", x, _ints(-1, along[0])), means), rest * means.shape[1]
+        x = node("Reshape", x, _ints(-1, rest))
+    return node("Sqrt", x)
 
 
 def _ranked(node: Graph, x: str, step: Quantiles, dtype: DTypeLike) -> str:
@@ -93,17 +96,25 @@ def _squared_distances(node: Graph, z: str, neurons: Neurons, dtype: DTypeLike) 
     return node("Mul", distances := node("Concat", *parts, axis=1), distances)
 
 
-def decided(node: Graph, scores: str, model: ModelOutline, dtype: DTypeLike) -> Signature:
-    """The graph's outputs."""
-    node("Identity", scores, name="scores")
+def decided(node: Graph, x: str, scores: str, model: ModelOutline, dtype: DTypeLike) -> Signature:
+    """The graph's outputs. A raw row `x` with a NaN or an infinity gets what a skipped row gets from `predict`."""
+    nan_or_zero = node.cast(node("ReduceSum", node("Sub", x, x), _ints(1)), dtype)
+    scores = node("Add", scores, nan_or_zero, name="scores")
+    is_missing = node("IsNaN", nan_or_zero)
     every, sharpness = (dtype, [model.outputs]), model.calibration.sharpness
     sharpness = np.array(1.0 if sharpness is None else sharpness, dtype)
     if model.classes is not None:
-        node("Gather", model.classes, node("ArgMax", scores, axis=1, keepdims=0), name="prediction")
+        # Where no value is free to mean none, as beside True and False, the index is out of range and the run fails.
+        none = np.array([no_prediction(model.classes.dtype)], model.classes.dtype)
+        labels = np.append(model.classes, none[~np.isin(none, model.classes)])
+        index = node("Where", is_missing, _ints(model.outputs), node("ArgMax", scores, axis=1))
+        node("Gather", labels, node.reshaped(index), name="prediction")
         node("Softmax", node("Mul", scores, sharpness), name="probabilities", axis=1)
         return {"scores": every, "prediction": (model.classes.dtype, []), "probabilities": every}
     if model.task == "multilabel":
-        node.cast(node("Greater", scores, threshold := np.array(THRESHOLD, dtype)), np.int8, "prediction")
+        threshold, none = np.array(THRESHOLD, dtype), np.array(no_prediction(np.dtype(np.int8)), np.int64)
+        flags = node.cast(node("Greater", scores, threshold), np.int64)
+        node.cast(node("Where", is_missing, none, flags), np.int8, "prediction")
         node("Sigmoid", node("Mul", node("Sub", scores, threshold), sharpness), name="probabilities")
         return {"scores": every, "prediction": (np.int8, [model.outputs]), "probabilities": every}
     shape = [model.outputs] * (model.outputs > 1)

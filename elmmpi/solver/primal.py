@@ -75,7 +75,7 @@ class RowAdder:
             return
         for start, stop in spans.pieces([(0, side.shape[1])], _TARGETS_AT_ONCE):
             product = self._scratch[:, : stop - start]
-            backend.add_product(panel, side[:, start:stop], product, self._sign, keep=0.0)
+            backend.product_in_runs(panel, side[:, start:stop], product, self._sign)
             cross[:, start:stop] += product
 
 
@@ -84,11 +84,11 @@ class PrimalEquations(Equations):
     def __init__(self, sums: Sums, encoding: Encoding, intercept: bool) -> None:
         diagonal, totals, self._group_size = sums.diagonal(), sums.totals, sums.gram.team.size
         self._intercept, self._target_shift = intercept, encoding.target_shift
-        self._weight = weight = float(totals[0, 0])
+        self.weight = weight = float(totals[0, 0])
         h_excess, y_excess = sums.whole_cross(slice(1))[:, 0] / weight, totals[0, 1:] / weight
         self._h_mean, self._y_mean = sums.shift + h_excess, encoding.target_shift + y_excess
-        self._y_spread = np.maximum(totals[1, 1:] - weight * y_excess**2, 0)
-        self.squares = self._y_spread + (0 if intercept else weight * self._y_mean**2)
+        self.y_spread = np.maximum(totals[1, 1:] - weight * y_excess**2, 0)
+        self.squares = self.y_spread + (0 if intercept else weight * self._y_mean**2)
         """(c,): the squared errors of a network with no neurons."""
 
         # Centre G and T. Without an intercept, put the true means back in.
@@ -107,7 +107,7 @@ class PrimalEquations(Equations):
         """The training error follows from the sums: ‖Y − HW‖² = YᵀY − WᵀT − Wᵀ(T − GW)."""
         weights = solution.weights
         errors = np.maximum(self.squares - weights.dots(self.system.rhs) - solution.penalty, 0)
-        fit = Fit(weights.to_blocks(self._group_size), self._bias(weights), errors, self._y_spread, self._weight)
+        fit = Fit(weights.to_blocks(self._group_size), self._bias(weights), errors, self.y_spread, self.weight)
         return replace(fit, sketch=self.novelty_sketch(solution)) if sketched else fit
 
     def novelty_sketch(self, solution: Solution) -> Sketch:
@@ -117,7 +117,7 @@ class PrimalEquations(Equations):
         substitute(factor, range(factor.tiling.count), columns, transposed=False)
         total = factor.tiling.size - solution.damping * columns.dots(columns).sum()
         bias = -columns.weighted_sum(self._h_mean) * self._intercept
-        return Sketch(columns.to_blocks(self._group_size), bias).over(total / self._weight)
+        return Sketch(columns.to_blocks(self._group_size), bias).over(total / self.weight)
 
     def smaller_fits(self, solution: Solution, sizes: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         """A leading corner of R is their factor, so each needs only the start of R⁻ᵀT."""
@@ -136,7 +136,7 @@ class PrimalEquations(Equations):
         """M⁻¹·gradient, for M the matrix of [H, 1] with the ridge. Centring has eliminated its last row."""
         of_bias = gradient[-1] * self._intercept
         step = solution.resolve_whole(gradient[:-1] - np.outer(self._h_mean, of_bias))
-        return self._uncentred(step, of_bias / self._weight)
+        return self._uncentred(step, of_bias / self.weight)
 
     def sketch(self, solution: Solution, directions: int) -> np.ndarray:
         """(m + 1, directions) random columns S, with S·Sᵀ = M⁻¹ on average."""
@@ -144,7 +144,7 @@ class PrimalEquations(Equations):
         random = np.random.default_rng(0).standard_normal((factor.tiling.size + 1, directions)) / np.sqrt(directions)
         columns = BlockVector.of(factor.team, factor.tiling, random[:-1])
         substitute(factor, range(factor.tiling.count), columns, transposed=False)
-        return self._uncentred(columns.whole(), random[-1] / np.sqrt(self._weight))
+        return self._uncentred(columns.whole(), random[-1] / np.sqrt(self.weight))
 
     def _uncentred(self, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
         return np.vstack([weights, (bias - self._h_mean @ weights) * self._intercept])

@@ -50,7 +50,7 @@ class PanelProducts:
     def add(self, panel: Array, sign: float) -> None:
         schedule, depth = self._schedule, len(panel)
         own = {tile: panel[:, self._tiling.of(tile, self._block.start)] for tile in schedule.own}
-        on_host = cache(lambda tile: self._gram.backend.get(own[tile]))
+        on_host = cache(lambda tile: self._gram.on_host(own[tile]))
         self._sending[:] = [
             self._team.send(on_host(tile), rank, Tag.HELD if is_held else Tag.PASSING)
             for tile, rank, is_held in (() if self._maker else schedule.sends)
@@ -81,7 +81,7 @@ class PanelProducts:
                 self._gram.backend.add_product(left, right, self._gram.tiles[i, j], sign)
             else:
                 product = _shaped(self._scratch, *self._gram.shape((i, j)))
-                self._gram.backend.add_product(left, right, product, sign, keep=0.0)
+                self._gram.backend.product_in_runs(left, right, product, sign)
                 self._take(i, j, product)
 
     def _take(self, i: int, j: int, product: Array) -> None:

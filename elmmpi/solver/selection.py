@@ -1,7 +1,7 @@
 """Greedy forward selection: a Cholesky factorisation that pivots on the neuron which lowers the objective most.
 
 With the chosen neurons eliminated, what is left of M + λI has the diagonal d, and what is left of T has the rows t.
-Adding neuron j then lowers the objective by ‖t_j‖² / d_j.
+Adding neuron j then lowers the objective of target k by t_jk² / d_j.
 """
 
 import numpy as np
@@ -17,7 +17,9 @@ _TIE = 1e-7
 class Selection:
     """Each rank has its block's rows of the factor's columns. There are no row shards. All methods are collective."""
 
-    def __init__(self, gram: TiledMatrix, system: System, damping: float, count: int) -> None:
+    def __init__(self, gram: TiledMatrix, system: System, damping: float, count: int, say: np.ndarray) -> None:
+        """`say` is the (c,) factors on the targets' objectives."""
+        self._say = say
         self._gram, self._system, self._damping, self._team = gram, system, damping, gram.team
         self._own = own = slice(*system.rhs.span)
         self._least = np.maximum(system.noise()[own], damping)
@@ -54,7 +56,9 @@ class Selection:
     def _best(self) -> tuple[int, float, np.ndarray, np.ndarray]:
         """The neuron, the root of its d, its t, and its row of the factor's columns so far."""
         team, outputs, diagonal = self._team, self._rhs.shape[1], np.maximum(self._diagonal, self._least)
-        gains = np.where(self._is_taken, -1, np.nan_to_num(np.einsum("ij,ij->i", self._rhs, self._rhs) / diagonal))
+        gains = np.where(
+            self._is_taken, -1, np.nan_to_num(np.einsum("ij,ij,j->i", self._rhs, self._rhs, self._say) / diagonal)
+        )
         leaders = team.stacked(np.array([gains.max(initial=-1)]), team.rank - team.root, team.size)
         enough, found = (1 - _TIE) * leaders.max(), np.empty(2 + outputs + len(self.chosen))
         if (owner := team.root + int(np.argmax(leaders >= enough))) == team.rank:

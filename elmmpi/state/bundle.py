@@ -6,9 +6,8 @@ A rectangle knows its place in its matrix but not the layout that made it, so an
 import io
 import json
 import secrets
-import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -50,14 +49,9 @@ class BundleName:
     folder: str
     checksum: str
     """Of the record, which holds the checksums of the rectangles."""
-    format: int = 1
-    """The version of the state's format that its record needs."""
     record: str = _RECORD
-
-    @property
-    def version(self) -> int:
-        """Of the state's format that it needs. Readers of the first know only one name for a record."""
-        return self.format if self.record == _RECORD else max(self.format, 2)
+    format: int | None = None
+    """Release 0.2.0 wrote it. It has no meaning now."""
 
 
 @dataclass(frozen=True)
@@ -129,17 +123,6 @@ def amend_bundle(state: Path, name: BundleName, record: Any) -> BundleName:
     """The same matrices under another record, which is written beside the first. Not collective."""
     content = {"index": open_bundle(state, name)[0].index, "record": record}
     return _write_record(state / name.folder, content, f"record-{secrets.token_hex(6)}.npz")
-
-
-def with_usual_record(state: Path, name: BundleName) -> BundleName:
-    """The same bundle, with its record under the name that every release knows. Not collective."""
-    folder = state / name.folder
-    if name.record != _RECORD:
-        with writing(folder / _RECORD):
-            shutil.copyfile(folder / name.record, folder / _RECORD)
-            sync(folder / _RECORD)
-            sync(folder)
-    return replace(name, record=_RECORD)
 
 
 def open_bundle(state: Path, name: BundleName) -> tuple[Bundle, Any]:

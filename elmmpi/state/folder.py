@@ -15,9 +15,9 @@ from elmmpi.files.atomic import remove_leftovers, replacing, writing
 from elmmpi.network.record import Request
 from elmmpi.settings.errors import InputError
 from elmmpi.state.bundle import Bundle, BundleName, Damaged, open_bundle
-from elmmpi.state.records import Job, ScanRecord, SolvedTargets, Tuning, from_plain, to_plain
+from elmmpi.state.records import Job, ScanRecord, SolvedTargets, Tuning, from_plain, migrated, to_plain
 
-FORMAT, VERSION = "elmmpi-state", 2
+FORMAT, VERSION = "elmmpi-state", 3
 MANIFEST = "manifest.json"
 _BUNDLE = re.compile(r"(scan|sums|factor|targets)-[0-9a-f]{12}")
 
@@ -117,8 +117,7 @@ class StateFolder:
             with writing(self.path / MANIFEST):
                 (self.path / MANIFEST).unlink(missing_ok=True)
             return
-        version = max((name.version for name in manifest.bundles), default=1)
-        content = {"format": FORMAT, "format_version": version, **to_plain(manifest)}
+        content = {"format": FORMAT, "format_version": VERSION, **to_plain(manifest)}
         with writing(self.path):
             self.path.mkdir(exist_ok=True)
         with replacing(self.path / MANIFEST) as temporary:
@@ -139,7 +138,7 @@ class StateFolder:
 
     def snapshot(self, name: BundleName) -> Snapshot:
         bundle, record = open_bundle(self.path, name)
-        return Snapshot(from_plain(Job, record, bundle.path), bundle)
+        return Snapshot(migrated(from_plain(Job, record, bundle.path)), bundle)
 
     def result(self, finished: Finished) -> Snapshot:
         """A finished run's sums. Tuning that came after the solve is recorded with the factor."""

@@ -48,6 +48,8 @@ class FileRecord:
     """Where the model was when the file was last seen, if it has moved since."""
     fade: float = 1.0
     """The factor on the weights of its rows."""
+    spared: Spans | None = None
+    """If neurons were made or learnt from its rows: those that were kept from that, and so may judge."""
 
     @property
     def digest(self) -> int:
@@ -96,7 +98,7 @@ class Tuning:
 
     def outdated(self) -> "Tuning":
         stale = ("calibration", "size_curve", "ridge_curve") if self.ridge_curve else ("calibration", "size_curve")
-        return replace(self, calibration=replace(self.calibration, status="stale"), stale=stale)
+        return replace(self, calibration=self.calibration.outdated(), stale=stale)
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class Run:
     sample: Sample
     row_shape: tuple[int, ...]
     scale: str
-    """These six are fixed by the first run, but for the list of classes. `scale` is what the setting came to."""
+    """The first run fixes these six, but for the classes and the `dormant` columns. `scale` is what it came to."""
     groups: tuple[Group, ...]
     declared: tuple[str, ...]
     """The kinds of group that the config listed. After a merge, they need not be those of the network."""
@@ -143,12 +145,14 @@ class Run:
     """If each target has its own. The `ridge` is then their median."""
     pruning: dict[str, Any] | None = None
     """As the model records it. Such a run has no state."""
-
-    @property
-    def format(self) -> int:
-        """The oldest version of the state's format whose reader would get it right."""
-        is_new = any(group.is_new for group in self.groups) or any(file.fade != 1 for file in self.files)
-        return 2 if self.aim or self.ridges or self.encoding.steps.earlier or is_new else 1
+    dormant: np.ndarray | None = None
+    """Those of the `ignored` columns whose z has been 0 in all rows so far. None until format 3."""
+    woken: tuple[int, ...] = ()
+    """Those that have varied since the first run, and have got weights."""
+    spared_sum: str | None = None
+    """Of the hashes of the spared rows, by which `merge` knows them in other files."""
+    tuned_neurons: int | None = None
+    """The size for which the ridge was chosen."""
 
     @property
     def is_per_target(self) -> bool:
@@ -159,13 +163,26 @@ class Run:
     def summary(self) -> DataSummary:
         steps = self.encoding.steps
         ignored = np.zeros(steps.width, bool) if steps.convolution else self.ignored
-        return DataSummary(steps, self.inputs, ignored, self.sample, self.row_shape)
+        return DataSummary(steps, self.inputs, ignored, self.sample, self.row_shape, self.woken)
+
+    @property
+    def keeps_sample(self) -> bool:
+        """In its state. Once rows are forgotten, the sample is taken from the remaining files whenever it is needed."""
+        return any(group.is_made_of_rows for group in self.groups) and not self.forgotten
+
+    @property
+    def untaught(self) -> Spans:
+        """The rows that have not shaped the layer."""
+        found, origin = [], 0
+        for file in self.files:
+            own = [(0, file.rows)] if file.spared is None else file.spared
+            found += [(origin + start, origin + stop) for start, stop in own]
+            origin += file.rows
+        return spans.joined(found)
 
     @property
     def taught_up_to(self) -> int:
-        """For `is_taught`. An x that fills much of the table flatters no layer, and the judges cannot do without it."""
-        largest = max(group.design.taught_up_to for group in self.groups)
-        return 0 if largest and self.sample.is_lumpy else largest
+        return max(group.design.taught_up_to for group in self.groups)
 
     @property
     def signature(self) -> Signature:
@@ -235,6 +252,8 @@ class Search:
     """As `Data.kept_apart` says it."""
     groups: np.ndarray | None = None
     """For cross-validation: the number of each row's group."""
+    judging: Spans | None = None
+    """Those of the `rows`, or of the validation rows, that may judge, if not all."""
 
     @property
     def is_single(self) -> bool:
@@ -268,10 +287,11 @@ class Job:
     search: Search | None = None
     iteration: Iteration | None = None
 
-    @property
-    def format(self) -> int:
-        """As for a `Run`."""
-        return self.run.format if len(self.side_sums.cross) else 2
+    def to_store(self) -> "Job":
+        """With no training row that the layer does not need."""
+        run = self.run
+        sample = run.sample if run.keeps_sample else run.sample[:0]
+        return replace(self, run=replace(run, sample=sample, inputs=run.inputs.centred()))
 
 
 @dataclass(frozen=True)
@@ -294,8 +314,23 @@ class ScanRecord:
     findings: Findings
 
 
+def migrated(job: Job) -> Job:
+    """From formats 1 and 2, whose layers could be made of any row, and took no notice of a column that woke."""
+    run = job.run
+    if run.dormant is not None:
+        return job
+    contents = sum((file.content for file in (*run.files, *run.forgotten)), Content())
+    weight = contents.totals[0] if contents.totals else sum(weight for _, weight in contents.labels)
+    has_only_its_first_rows = weight <= (1 + 1e-9) * run.inputs.weight
+    files = run.files
+    if any(group.design.init in ("pairs", "patches") for group in run.groups):
+        files = tuple(replace(file, spared=[]) for file in files)
+    return replace(job, run=replace(run, files=files, dormant=run.ignored & has_only_its_first_rows))
+
+
 def to_plain(record: object) -> Any:
     """A record as dicts, lists, scalars and arrays."""
+    record = record.to_store() if isinstance(record, Job) else record
     return _adapter(type(record)).dump_python([record], by_alias=True)[0]  # type: ignore[arg-type]
 
 

@@ -1,6 +1,6 @@
 """Column statistics that merge without losing digits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,10 @@ class Moments:
     @property
     def mean(self) -> np.ndarray:
         return self.origin + self.distance
+
+    def centred(self) -> "Moments":
+        """The same statistics, which no longer hold a row."""
+        return replace(self, origin=self.mean, distance=self.distance - (self.mean - self.origin))
 
     @property
     def deviation(self) -> np.ndarray:

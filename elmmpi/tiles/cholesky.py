@@ -93,8 +93,7 @@ class _Row:
 
     def _hand_out(self, j: int, users: list[int], tag: Tag) -> None:
         matrix = self._matrix
-        for rank in set(users) - {matrix.team.rank}:
-            matrix.send(matrix.tiles[self._k, j], rank, tag)
+        matrix.send(matrix.tiles[self._k, j], set(users) - {matrix.team.rank}, tag)
 
     def _tile(self, j: int) -> Array:
         return self._arriving[j]() if j in self._arriving else self._matrix.tiles[self._k, j]

@@ -95,7 +95,7 @@ class _Flow:
                     sums[j] = backend.zeros((matrix.tiling.width(j), shape[1]))
                 backend.multiply(matrix.tiles[k, j].T if self.transposed else matrix.tiles[j, k], x, sums[j], keep=1.0)
                 if last_term[j] == k and self._finisher(j) != team.rank:
-                    matrix.send(sums.pop(j), self._finisher(j), Tag.PARTIAL)
+                    matrix.send(sums.pop(j), [self._finisher(j)], Tag.PARTIAL)
         team.settle()
 
     def _finished(self, k: int, shape: tuple[int, int], given: np.ndarray | None, sums: dict[int, Array]) -> Array:
@@ -110,8 +110,7 @@ class _Flow:
             x -= sums.pop(k) if other == rank else matrix.receive(np.empty(shape, order="F"), other, Tag.PARTIAL)()
         if self.solves:
             matrix.backend.solve_triangle(matrix.tiles[k, k], x, self.transposed)
-        for other in (other for other in dict.fromkeys([*self._owners([k], after), keeper]) if other != rank):
-            matrix.send(x, other, Tag.SOLVED)
+        matrix.send(x, {*self._owners([k], after), keeper} - {rank}, Tag.SOLVED)
         return x
 
     def _finisher(self, k: int) -> int:

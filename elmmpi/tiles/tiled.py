@@ -1,7 +1,7 @@
 """A matrix whose upper tiles are spread over ranks."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -43,8 +43,17 @@ class TiledMatrix:
         for (i, j), values in self.tiles.items():
             yield self.tiling.of(i), self.tiling.of(j), self.backend.get(values)
 
-    def send(self, values: Array, to: int, tag: Tag = Tag.TILE) -> Request:
-        return self.team.send(self.backend.get(values), to, tag)
+    def on_host(self, values: Array) -> np.ndarray:
+        """Messages keep moving while the device finishes them."""
+        self.backend.wait(meanwhile=self.team.poll)
+        return self.backend.get(values)
+
+    def send(self, values: Array, ranks: Collection[int], tag: Tag = Tag.TILE) -> list[Request]:
+        """One copy on the host serves all the ranks."""
+        if not ranks:
+            return []
+        copy = self.on_host(values)
+        return [self.team.send(copy, rank, tag) for rank in ranks]
 
     def receive(self, buffer: np.ndarray, source: int, tag: Tag = Tag.TILE) -> Arrival:
         request = self.team.receive(buffer, source, tag)
@@ -74,7 +83,7 @@ class TiledMatrix:
                 if (taker := grid.owner(*tile)) == rank:
                     self.tiles[tile] = values + 0.0 if copy else values
                 else:
-                    sent.append(self.send(values, taker))
+                    sent += self.send(values, [taker])
         self.tiles.update({tile: arrived() for tile, arrived in coming.items()})
         self.team.wait(*sent)
 

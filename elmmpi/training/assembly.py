@@ -9,7 +9,8 @@ from elmmpi.backend.activations import Neurons
 from elmmpi.backend.cpu import Array
 from elmmpi.forms.comparison import FORMS, StoredSums, placed
 from elmmpi.forms.form import side_for_outputs
-from elmmpi.network.drawing import draw
+from elmmpi.network.drawing import draw, wake
+from elmmpi.network.given import require_same_neurons
 from elmmpi.network.layer import Layer
 from elmmpi.parallel import spans
 from elmmpi.parallel.grid import Grid
@@ -18,7 +19,9 @@ from elmmpi.parallel.team import Team
 from elmmpi.parallel.tiling import Tiling, Upper
 from elmmpi.planning.layout import Layout
 from elmmpi.runs.context import Context
+from elmmpi.runs.job_table import Probe
 from elmmpi.runs.sources import Source
+from elmmpi.settings.schema import GivenNeurons
 from elmmpi.solver.shared_layer import SharedLayer
 from elmmpi.solver.sums import Sums
 from elmmpi.state.records import Job, Run
@@ -38,7 +41,7 @@ def shared_layer(context: Context, group: Team, run: Run, sources: Sequence[Sour
 
 
 def starting_sums(
-    team: Team, hidden: SharedLayer, tiling: Tiling, grid: Grid, job: Job, stored: Sequence[StoredSums]
+    team: Team, hidden: SharedLayer, tiling: Tiling, grid: Grid, job: Job, stored: Sequence[StoredSums], probe: Probe
 ) -> Sums:
     """Only the first shard starts from the stored sums."""
     group, backend, is_first = hidden.team, hidden.backend, hidden.team.root == team.root
@@ -50,7 +53,7 @@ def starting_sums(
             gram.tiles[i, j] = _stored_tile(gram, i, j, stored) if stored and is_first else gram.blank((i, j))
         if is_first and len(cross):
             cross[:] = _stored_cross(job, stored, rows)
-    return Sums(team, gram, _completed_shift(team, job, hidden), backend.put(cross), job.side_sums.totals)
+    return Sums(team, gram, _completed_shift(team, job, hidden, probe), backend.put(cross), job.side_sums.totals)
 
 
 def _stored_tile(gram: TiledMatrix, i: int, j: int, stored: Sequence[StoredSums]) -> Array:
@@ -86,18 +89,21 @@ def _own_neurons(run: Run, sources: Sequence[Source], span: Span) -> Layer:
             values[-1, start - span[0] : stop - span[0]] = drawn.bias
         for start, stop in spans.within([span], first, first + group.size):
             part = values[:, start - span[0] : stop - span[0]]
+            wake(group, start - first, part[:-1], summary)
+            if isinstance(group.settings.init, GivenNeurons) and start < kept < first + group.size:
+                count = min(stop, kept) - start
+                require_same_neurons(group.settings, slice(start - first, start - first + count), part[:, :count])
             groups.append(Neurons(group.design.activation, part[:-1], part[-1].copy()))
         first += group.size
     return Layer(tuple(groups))
 
 
-def _completed_shift(team: Team, job: Job, hidden: SharedLayer) -> np.ndarray:
-    """Give each neuron whose shift is still NaN its median over some of the sample, which no wild row can move."""
+def _completed_shift(team: Team, job: Job, hidden: SharedLayer, probe: Probe) -> np.ndarray:
+    """Give each neuron whose shift is still NaN its median over some rows, which no wild row can move."""
     run, shift, origin, backend = job.run, job.side_sums.shift, hidden.span[0], hidden.backend
-    medians, z = (
-        np.zeros(run.neurons),
-        backend.put(run.encoding.steps.apply(run.sample.x[:_SHIFT_ROWS], backend=backend)),
-    )
+    if not np.isnan(shift).any():
+        return shift
+    medians, z = np.zeros(run.neurons), backend.put(run.encoding.steps.apply(probe().x[:_SHIFT_ROWS], backend=backend))
     for start, stop in spans.pieces([hidden.span], _NEURONS_AT_ONCE):
         if np.isnan(shift[start:stop]).any() and FORMS[run.form].may_shift(run):
             h = hidden.exact.part(start - origin, stop - origin).new_outputs(z, backend)

@@ -27,7 +27,7 @@ from elmmpi.planning.sizing import describe_job, problem_of
 from elmmpi.runs.checkpoints import Checkpointer
 from elmmpi.runs.context import Context
 from elmmpi.runs.found_files import FoundFiles, match_run
-from elmmpi.runs.job_table import MissingRows, Touched, job_table
+from elmmpi.runs.job_table import MissingRows, Touched, job_table, prober
 from elmmpi.runs.scanning import note_left_for_update
 from elmmpi.runs.sources import Source
 from elmmpi.runs.starting_point import own_state
@@ -44,6 +44,7 @@ from elmmpi.training.streaming import Streamer
 from elmmpi.tuning.choosing import assessed, tune
 from elmmpi.tuning.judges import CrossValidationJudge, HeldOutJudge, Untaught
 from elmmpi.tuning.scoring import EvaluationRows, open_evaluations
+from elmmpi.tuning.search_plan import validation_stamp
 from elmmpi.tuning.target_ridges import solve_targets, tune_targets
 
 _MOST_SETBACKS = 3
@@ -181,7 +182,7 @@ class _Flow:
                 solver, solution, fit = self._solved(streamer, sketched)
             if search and judged_last:
                 try:
-                    with context.console.phase("tune"), self._validation_judge(solver) as judge:
+                    with context.console.phase("tune"), self._validation_judge(solver, search) as judge:
                         run = assessed(run, search, judge.examine(solution, fit), [])
                 except Stopped:
                     save_factor(checkpointer, run, solution)
@@ -201,8 +202,9 @@ class _Flow:
             breaks = [self._factored, *(edge for one in job.passes for square in one.known for edge in square)]
             breaks += [saved.done, saved.first_column] if (saved := self._saver.factoring) else []
             hidden = shared_layer(context, group, job.run, sources, layout)
-            sums = starting_sums(context.team, hidden, *layout.tiles(breaks), job, stored)
-            streamer = Streamer(context, self._saver, layout.problem, job, self._form(job, sums, hidden, table))
+            probe = prober(context, job.run, self._found, self._sources)
+            sums = starting_sums(context.team, hidden, *layout.tiles(breaks), job, stored, probe)
+            streamer = Streamer(context, self._saver, layout.problem, job, self._form(job, sums, hidden, table, probe))
         streamer.run()
         return streamer
 
@@ -258,18 +260,19 @@ class _Flow:
         if search.source == "cross-validation":
             return choose(context, run, search, CrossValidationJudge(form, table, search), remember)
         solver = self._solver(streamer, search.rows)
-        untaught = table if search.kept_apart else Untaught(table, run.taught_up_to)
+        untaught = Untaught(table, run.taught_up_to) if run.taught_up_to else table
         with (
-            nullcontext(HeldOutJudge(solver, untaught, search.rows))
+            nullcontext(HeldOutJudge(solver, untaught, search.judging or search.rows))
             if search.source == "held-out"
-            else self._validation_judge(solver) as judge
+            else self._validation_judge(solver, search) as judge
         ):
             run = choose(context, run, search, judge, remember)
         solver.restore()
         return run
 
     @contextmanager
-    def _validation_judge(self, solver: Solver) -> Iterator[HeldOutJudge]:
+    def _validation_judge(self, solver: Solver, search: Search) -> Iterator[HeldOutJudge]:
         rows = self._evaluations["validation"].renewed(self._context)
-        yield HeldOutJudge(solver, rows.table, [(0, rows.table.rows)])
+        is_as_planned = search.judging and search.validation == validation_stamp(self._context)
+        yield HeldOutJudge(solver, rows.table, (is_as_planned and search.judging) or [(0, rows.table.rows)])
         self._context.team.on_root(lambda: paths.require_unchanged(rows.stamps))

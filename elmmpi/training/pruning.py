@@ -5,12 +5,15 @@ from collections.abc import Generator
 
 import numpy as np
 
+from elmmpi.data.encoding import Encoding
 from elmmpi.forms.comparison import StoredSums
 from elmmpi.network.record import Pruning
 from elmmpi.parallel.pacing import paced
 from elmmpi.planning.layout import Layout, choose_layout
 from elmmpi.planning.sizing import problem_of
 from elmmpi.runs.context import Context
+from elmmpi.runs.found_files import FoundFiles
+from elmmpi.runs.job_table import prober
 from elmmpi.runs.sources import Source
 from elmmpi.settings.errors import InputError
 from elmmpi.settings.wording import amount, counted
@@ -19,6 +22,8 @@ from elmmpi.solver.ridge import damping_for
 from elmmpi.solver.selection import Selection
 from elmmpi.training.assembly import shared_layer, starting_sums
 
+_ROUNDING = 1e-28
+"""Of its squares, the most that a constant target can seem to vary."""
 _FRACTIONS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
 
 
@@ -28,10 +33,17 @@ def select(context: Context, base: Source, count: int) -> Pruning:
     team, console, run, layout = context.team, context.console, base.run, _layout(context, base, count)
     with console.phase("prepare"):
         hidden = shared_layer(context, team, run, [base], layout)
-        sums = starting_sums(team, hidden, *layout.tiles(), base.snapshot.job, [StoredSums(base.snapshot)])
+        sums = starting_sums(
+            team,
+            hidden,
+            *layout.tiles(),
+            base.snapshot.job,
+            [StoredSums(base.snapshot)],
+            prober(context, run, FoundFiles(), []),
+        )
         equations = PrimalEquations(sums, run.encoding, run.intercept)
     damping = max(base.finished.damping, damping_for(run.ridge, equations.system.spread))
-    selection = Selection(sums.gram, equations.system, damping, count)
+    selection = Selection(sums.gram, equations.system, damping, count, _say(run.encoding, equations))
 
     def steps() -> Generator[None, None, None]:
         for _ in range(count):
@@ -46,6 +58,15 @@ def select(context: Context, base: Source, count: int) -> Pruning:
     rmse = np.sqrt(errors / (sums.totals[0, 0] * run.encoding.outputs)).tolist()
     curve = [{"neurons": size, "rmse": error} for size, error in zip(sizes, rmse, strict=True)]
     return Pruning(run=run.id, neurons=run.neurons, order=selection.chosen, curve=curve)
+
+
+def _say(encoding: Encoding, equations: PrimalEquations) -> np.ndarray:
+    """Each target counts by its own variance, so that its unit does not matter. Classes and labels count alike."""
+    if encoding.classes is not None or encoding.multilabel:
+        return np.ones(encoding.outputs)
+    size = equations.y_spread + equations.weight * encoding.target_shift**2
+    unit = np.where(equations.y_spread > _ROUNDING * size, equations.y_spread, size)
+    return 1 / np.where(unit > 0, unit, np.inf)
 
 
 def _layout(context: Context, base: Source, count: int) -> Layout:

@@ -23,7 +23,7 @@ from elmmpi.settings.errors import ElmError, Stopped, WriteFailure
 from elmmpi.solver.equations import Fit, Sketch
 from elmmpi.solver.ridge import Solution
 from elmmpi.solver.shared_layer import SharedLayer
-from elmmpi.state.bundle import BundleName, with_usual_record
+from elmmpi.state.bundle import BundleName
 from elmmpi.state.folder import Factoring, Finished, Manifest
 from elmmpi.state.records import Run
 from elmmpi.training.recording import new_record, timings
@@ -80,12 +80,11 @@ def publish(
         raise
     except ElmError as error:
         failure = type(error)(f"{written}, but scoring it failed: {error}")
-    state, amended = checkpointer.state, checkpointer.unfinished.sums if checkpointer.unfinished else None
-    if state and factor and amended:
+    state, sums = checkpointer.state, checkpointer.unfinished.sums if checkpointer.unfinished else None
+    if state and factor and sums:
         model = os.path.relpath(context.model_path.resolve(), state.path.resolve())
         made = record["training"]
         try:
-            sums = team.on_root(lambda: with_usual_record(state.path, amended))
             finished = Finished(run.id, tuple(made["requests"]), made["seconds"], sums, factor, solution.damping, model)
             checkpointer.commit(Manifest(finished))
         except WriteFailure as error:

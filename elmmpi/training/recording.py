@@ -75,6 +75,7 @@ def _training(
         rows=run.kept_rows,
         skipped_rows=sum(file.content.skipped for file in run.files),
         row_sum=f"{run.row_sum:016x}",
+        spared_sum=run.spared_sum,
         home=run.home,
         files=[
             TrainingFile(
@@ -85,6 +86,7 @@ def _training(
                 stamp=f.stamp,
                 home=f.home,
                 fade=f.fade,
+                spared=f.spared,
             )
             for f in run.files
         ],

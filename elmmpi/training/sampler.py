@@ -153,7 +153,7 @@ class Sampler:
         if not summed:
             form.sums.clear()
         streamer.job = with_picks(streamer.job, picks, double, summed)
-        streamer.form, self._solver = Iterative(streamer.job, form.sums, form.hidden, form.table), None
+        streamer.form, self._solver = Iterative(streamer.job, form.sums, form.hidden, form.table, form.probe), None
         streamer.run()
         self._open()
 

@@ -101,7 +101,7 @@ def assessed(run: Run, search: Search, trial: Trial, ridge_curve: list[Point]) -
         validation=search.validation,
         kept_apart=search.kept_apart,
     )
-    return replace(run, tuning=tuning)
+    return replace(run, tuning=tuning, tuned_neurons=run.tuned_neurons if search.is_single else run.neurons)
 
 
 def describe_point(point: Point) -> str:

@@ -12,14 +12,16 @@ from elmmpi.data.holdout import block_length, most_scored_rows, spread_blocks
 from elmmpi.data.table import Block, Table
 from elmmpi.forms.form import Form
 from elmmpi.forms.solving import Solver
-from elmmpi.network.design import among_the_first_third, is_taught
-from elmmpi.network.novelty import split_off_novelty
+from elmmpi.network.design import is_taught
+from elmmpi.network.novelty import as_sketched, split_off_novelty
+from elmmpi.parallel import spans
 from elmmpi.parallel.spans import Spans
 from elmmpi.solver.equations import Fit
 from elmmpi.solver.left_out import left_out_scores, row_products
 from elmmpi.solver.ridge import Solution, damping_for
 from elmmpi.state.records import Run, Search
 from elmmpi.tiles.cholesky import Breakdown
+from elmmpi.tuning.copies import by_chance, what_is_copied
 from elmmpi.tuning.scoring import scored_chunks
 from elmmpi.tuning.trial import Trial, own_outputs
 
@@ -74,7 +76,7 @@ class HeldOutJudge:
 
 
 class Untaught(Table):
-    """A table in which the rows that taught the hidden layer have no weight, since they would flatter it."""
+    """A table in which the rows that taught a layer of release 0.2.0 have no weight, since they would flatter it."""
 
     def __init__(self, table: Table, up_to: int) -> None:
         super().__init__(table.files, table.skip_missing, table.fades)
@@ -90,28 +92,10 @@ class CrossValidationJudge:
     """Judges by every training row, each left out in turn with its neighbours or with its group."""
 
     def __init__(self, form: Form, table: Table, search: Search) -> None:
-        run, groups = form.run, search.groups
-
-        def read() -> np.ndarray:
-            """With two first columns: whether a row may judge, and its group."""
-            raw = [block.rows for block in table.blocks(search.rows)]
-            values = np.vstack([run.encoding.encode(rows).values for rows in raw])
-            if groups is None:
-                taught = [is_taught(hash_numbers(rows.x), run.taught_up_to) for rows in raw]
-                marks = [~np.concatenate(taught), np.zeros(len(values))]
-            else:
-                marks = [among_the_first_third(groups) | (not run.taught_up_to), groups]
-            values = np.column_stack([*marks, values])[values[:, -1] > 0]
-            # Copies of a row become one heavier row, or each would be judged by a fit to the others.
-            _, first, which = np.unique(values[:, :-1], axis=0, return_index=True, return_inverse=True)
-            values[first, -1] = np.bincount(which.ravel(), values[:, -1])
-            return values[np.sort(first)]
-
+        run = form.run
         self._team, self._hidden, self._run = form.sums.team, form.hidden, run
-        self._own, values = own_outputs(self._team, run.encoding), self._team.on_root(read)
-        self._judging, self._rows = values[:, 0] > 0, Chunk(values[:, 2:].copy(), run.encoding.steps.width)
-        neighbours = np.arange(len(values)) // block_length(len(values), run.encoding.class_count)
-        self._blocks = neighbours if groups is None else values[:, 1]
+        self._own = own_outputs(self._team, run.encoding)
+        self._rows, self._judging, self._blocks = self._team.on_root(lambda: _rows_to_leave_out(run, table, search))
         self._products = self._products_of(run.neurons)
         self.spread = self._team.broadcast(float(np.trace(self._products)) / run.neurons)
 
@@ -140,10 +124,41 @@ class CrossValidationJudge:
         def both() -> tuple[np.ndarray, np.ndarray]:
             y = encoding.targets(rows.y) + encoding.target_shift - shift
             scores, leverage = left_out_scores(products, y, rows.weight, ridge, intercept, self._blocks)
-            return shift + scores[self._judging], leverage[self._judging]
+            return shift + scores[self._judging], as_sketched(leverage[self._judging])
 
         scores, leverage = self._team.on_root(both)
         return scores[:, self._own].copy(), leverage
+
+
+def _rows_to_leave_out(run: Run, table: Table, search: Search) -> tuple[Chunk, np.ndarray, np.ndarray]:
+    """Those with weight, which of them may judge, and the number of the block that each is left out with."""
+    raw = [block.rows for block in table.blocks(search.rows)]
+    values, copied = (
+        np.vstack([run.encoding.encode(rows).values for rows in raw]),
+        np.vstack(list(map(what_is_copied, raw))),
+    )
+    may_judge = spans.holds(search.judging or search.rows, np.arange(len(values)))
+    may_judge &= ~is_taught(np.concatenate([hash_numbers(rows.x) for rows in raw]), run.taught_up_to)
+    groups = np.zeros(len(values)) if search.groups is None else search.groups
+    weighs = values[:, -1] > 0
+    values, copied, may_judge, groups = values[weighs], copied[weighs], may_judge[weighs], groups[weighs]
+
+    _, first, which, counts = np.unique(
+        hash_numbers(copied), return_index=True, return_inverse=True, return_counts=True
+    )
+    are_copies = len(first) < len(which) and not by_chance(copied, (counts[which] - 1).mean() / len(which))
+    originals = first[which] if are_copies else np.arange(len(values))
+    if search.groups is None:
+        distinct, place = np.unique(originals, return_inverse=True)
+        groups = place // block_length(len(distinct), run.encoding.class_count)
+    may_judge &= ~np.isin(originals, originals[np.logical_not(may_judge)])
+
+    # Equal rows that are left out together become one heavier row.
+    keyed = np.column_stack([originals, values[:, :-1]])
+    _, first, which = np.unique(keyed, axis=0, return_index=True, return_inverse=True)
+    values[first, -1] = np.bincount(which.ravel(), values[:, -1])
+    kept = np.sort(first)
+    return Chunk(values[kept], run.encoding.steps.width), may_judge[kept], groups[kept]
 
 
 Judge = HeldOutJudge | CrossValidationJudge

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from elmmpi.data.content import Content
 from elmmpi.data.encoding import Chunk, Encoding
 from elmmpi.data.entries import open_entry
 from elmmpi.data.feed import Feed
@@ -14,6 +15,7 @@ from elmmpi.data.table import Table
 from elmmpi.files import paths
 from elmmpi.files.outputs import require_apart
 from elmmpi.network.metrics import Metrics, Tally
+from elmmpi.network.record import residual_bands
 from elmmpi.parallel.pacing import paced
 from elmmpi.parallel.spans import Spans
 from elmmpi.parallel.team import Team
@@ -23,7 +25,7 @@ from elmmpi.settings.schema import DataEntry
 from elmmpi.solver.equations import Fit
 from elmmpi.solver.shared_layer import SharedLayer
 
-_SAMPLED_ROWS, _SAMPLED_TARGETS = 500, 4
+_SAMPLED_ROWS, _SAMPLED_TARGETS = 5000, 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class EvaluationRows:
     entry: DataEntry
     like: Signature
     table: Table
-    skipped: int
+    content: Content
     stamps: dict[str, str]
 
     @classmethod
@@ -43,12 +45,16 @@ class EvaluationRows:
         context.team.on_root(lambda: require_apart(context.model_path, stamps))
         records = scan_files(context, files).records
         require_rows(context, records)
-        return cls(entry, like, table_of(context, files), sum(record.content.skipped for record in records), stamps)
+        return cls(entry, like, table_of(context, files), sum((one.content for one in records), Content()), stamps)
 
     def renewed(self, context: Context) -> "EvaluationRows":
         """Hours may have passed, and a file that was replaced may have other columns or another packing."""
         is_current = context.team.on_root(lambda: paths.stamps_of(self.stamps)) == self.stamps
         return self if is_current else self.of(context, self.entry, self.like)
+
+
+def validation_table(evaluations: dict[str, EvaluationRows]) -> Table | None:
+    return evaluations["validation"].table if "validation" in evaluations else None
 
 
 def open_evaluations(context: Context, training: Signature) -> dict[str, EvaluationRows]:
@@ -61,7 +67,7 @@ def open_evaluations(context: Context, training: Signature) -> dict[str, Evaluat
 def score(
     context: Context, hidden: SharedLayer, encoding: Encoding, fit: Fit, rows: EvaluationRows
 ) -> tuple[Metrics, dict[str, Any] | None]:
-    """The metrics and, for regression, some rows' targets and predictions for the report to plot."""
+    """The metrics and, for regression, how the errors of some rows lie along the predictions, for the report."""
     team, encoding, table = context.team, replace(encoding, class_weights=()), rows.table
     tally, shards = Tally.empty(encoding), team.size // hidden.team.size
     pairs, step = [], -(-table.rows // _SAMPLED_ROWS)
@@ -75,10 +81,12 @@ def score(
             tally += Tally.of(encoding, scores, chunk.y, chunk.weight)
             report(min(tally.rows * shards, table.rows))
     team.on_root(lambda: paths.require_unchanged(rows.stamps))
-    metrics = team.reduce(tally, Tally.__add__).metrics() | {"skipped_rows": rows.skipped}
+    metrics = team.reduce(tally, Tally.__add__).metrics(dict(rows.content.labels)) | {
+        "skipped_rows": rows.content.skipped
+    }
     if not (pairs := team.collect(pairs)):
         return metrics, None
-    return metrics, dict(zip(("targets", "predictions"), np.hstack(pairs).tolist(), strict=True))
+    return metrics, residual_bands(*np.hstack(pairs))
 
 
 def scored_chunks(

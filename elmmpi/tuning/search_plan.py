@@ -1,8 +1,16 @@
-"""Which rows will judge a run's trial networks. All of it is collective."""
+"""Which rows will judge a run's trial networks. All of it is collective.
+
+No row judges if it, or a copy of it, has shaped the layer or is fitted.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
+
+from elmmpi.data.content import Content
 from elmmpi.data.holdout import last_rows, most_scored_rows, spread_blocks
+from elmmpi.data.table import Table
 from elmmpi.files import paths
 from elmmpi.parallel import spans
 from elmmpi.parallel.spans import Spans
@@ -10,12 +18,17 @@ from elmmpi.planning.layout import MOST_ROWS_TO_CROSS_VALIDATE
 from elmmpi.planning.sizing import holds_out, problem_of
 from elmmpi.runs.context import Context
 from elmmpi.runs.found_files import FoundFiles
-from elmmpi.runs.grouping import Grouping
-from elmmpi.settings.errors import InputError
+from elmmpi.runs.grouping import Grouping, NoJudges
+from elmmpi.runs.job_table import table_at_hand
+from elmmpi.runs.sources import Source
+from elmmpi.settings.wording import counted
 from elmmpi.state.records import Run, Search, rows_of
+from elmmpi.tuning.copies import Copies
 
 _MOST_VALUES_TO_CROSS_VALIDATE = 2**24
-_MOST_REPEATED = 0.1
+_HELD_SHARE, _SPARED_SHARE_OF_A_SHORT_TABLE = 0.1, 0.25
+_ROWS_TO_RECALIBRATE, _LEAST_NEWEST_ROWS = 3000, 200
+_TRIED_OF_A_CLASS = 16
 
 
 def validation_stamp(context: Context) -> str | None:
@@ -25,74 +38,180 @@ def validation_stamp(context: Context) -> str | None:
     return context.team.on_root(lambda: f"{paths.stamp(files)} {entry.columns()}")
 
 
-def first_search(context: Context, run: Run, found: FoundFiles) -> Search | None:
-    config = context.config
-    return plan_search(
-        context, run, config.solver.ridge_is_open, holds_out(config, problem_of(config, run).size), found
-    )
+class Judging:
+    """The choice among those rows of a run that are at hand."""
 
+    def __init__(self, context: Context, run: Run, found: FoundFiles, sources: Sequence[Source] = ()) -> None:
+        self._context, self._run, self._found, self._data = context, run, found, context.config.data
+        self.table, self.rows = table_at_hand(context, run, found, () if self._data.train.group else sources)
+        self._copies = Copies(context.team, self.table, self.rows)
+        freshest = max(file.fade for file in run.files)
+        self._newest = rows_of(run.files, {file.digest for file in run.files if file.fade == freshest})
+        self._most = most_scored_rows(run.encoding.outputs)
 
-def plan_search(
-    context: Context, run: Run, choose: bool, hold_out: bool, found: FoundFiles, kept: Sequence[int] = ()
-) -> Search | None:
-    """What to judge by, or None for nothing.
+    @property
+    def is_representative(self) -> bool:
+        """Whether the rows at hand stand for those that are to be predicted."""
+        if self._data.hold_out == "last":
+            return bool(self.rows) and self.rows[-1][1] == self._run.rows
+        wanted = [(0, self._run.rows)] if self._data.train.group else self._newest
+        return not spans.without(wanted, self.rows)
 
-    With `choose` the config's ridges are tried, and otherwise only the run's. Training rows are used only with
-    `hold_out`, and only those of files that are `found` or whose digests the state has `kept` the rows of.
-    """
-    config, data = context.config, context.config.data
-    ridges = config.solver.listed_ridges if choose else (run.ridge,)
-    if data.validation:
-        is_wanted = choose or config.solver.calibrate is not False
-        return Search("validation", [], ridges, validation_stamp(context)) if is_wanted else None
-    if not hold_out:
-        return None
-    if not (at_hand := rows_of(run.files, {*found.by_digest, *(() if data.train.group else kept)})):
-        raise InputError(
-            "Tuning needs some training rows to hold out, but no file is at hand. List one, or give data.validation."
-        )
-    most, has_all = most_scored_rows(run.encoding.outputs), spans.total(at_hand) == run.rows
-    is_short = run.kept_rows <= min(
-        MOST_ROWS_TO_CROSS_VALIDATE, _MOST_VALUES_TO_CROSS_VALIDATE // run.encoding.steps.width
-    )
-    if data.train.group:
-        grouping = Grouping(context, run.files, found.by_digest)
-        if is_short and has_all:
-            return Search("cross-validation", at_hand, ridges, kept_apart=data.kept_apart, groups=grouping.numbered())
-        if not has_all:
-            context.console.warn(
-                "Some files are not at hand, so any rows that they have of the judging groups stay in."
+    def first_search(self, validation: Table | None) -> Search | None:
+        config = self._context.config
+        hold_out = holds_out(config, problem_of(config, self._run).size)
+        return self.search(config.solver.ridge_is_open, hold_out, validation)
+
+    def search(self, choose: bool, hold_out: bool, validation: Table | None) -> Search | None:
+        """With `choose` the config's ridges are tried, and otherwise only the run's. None if nothing is to judge.
+
+        Training rows are used only with `hold_out`.
+        """
+        context, solver = self._context, self._context.config.solver
+        search = Search("validation", [], solver.listed_ridges if choose else (self._run.ridge,))
+        if validation:
+            if not choose and solver.calibrate is False:
+                return None
+            search = replace(search, validation=validation_stamp(context))
+            if judging := self._unseen(validation):
+                return replace(search, judging=judging)
+        elif not hold_out:
+            return None
+        if not self.rows:
+            raise NoJudges(
+                "Tuning needs some training rows to hold out, but no file is at hand. List one, or give "
+                "data.validation."
             )
-        rows = grouping.held_out(min(spans.total(at_hand) // 10, most))
-        return Search("held-out", rows, ridges, kept_apart=data.kept_apart)
-    if data.hold_out == "last" and (rows := last_rows(at_hand, most)):
-        if at_hand[-1][1] < run.rows:
-            context.console.warn(f"{run.files[-1].path} is not at hand, so older rows judge, and not the last.")
-        return Search("held-out", rows, ridges, kept_apart=data.kept_apart)
-    _warn_of_unlike_rows(context, run, found)
-    if is_short and has_all:
-        return Search("cross-validation", at_hand, ridges)
-    return Search("held-out", _spread_rows(context, run, at_hand, most), ridges)
+        self._warn_of_unlike_rows()
+        search = replace(search, kept_apart=self._data.kept_apart)
+        if self._is_short:
+            groups = self._grouping.numbered() if self._data.train.group else None
+            search = replace(search, source="cross-validation", rows=self.rows, groups=groups, judging=self._eligible)
+        else:
+            is_renewal = not choose and self._run.tuning is not None
+            held = self._held_out(_HELD_SHARE, min(self._most, _ROWS_TO_RECALIBRATE) if is_renewal else self._most)
+            search = replace(search, source="held-out", rows=held, judging=self._judging_among(held))
+        if not search.judging:
+            raise NoJudges(
+                "No row can judge, because those that would have shaped the hidden layer. Give data.validation with "
+                "other rows, or train afresh."
+            )
+        return search
 
+    def with_spared_rows(self) -> Run:
+        """The run with the rows marked that will judge, before its layer learns from the others."""
+        spared: Spans = []
+        if not self._data.validation and self._eligible:
+            share = _SPARED_SHARE_OF_A_SHORT_TABLE if self._is_short else _HELD_SHARE
+            is_free = self._is_short and not self._data.kept_apart
+            by_value = self._copies.by_value(self._eligible, int(share * self._run.kept_rows)) if is_free else []
+            spared = self._with_every_class(by_value) if by_value else self._held_out(share, self._most)
+        spared, files = spans.shared(spared, self._run.untaught), []
+        for file, origin in zip(self._run.files, self.table.edges, strict=False):
+            own = spans.within(spared, origin, origin + file.rows)
+            files.append(replace(file, spared=[(start - origin, stop - origin) for start, stop in own]))
+        return replace(self._run, files=tuple(files), spared_sum=f"{int(self._copies.keyed(spared).keys.sum()):016x}")
 
-def _warn_of_unlike_rows(context: Context, run: Run, found: FoundFiles) -> None:
-    """Rows from all over the table are about to judge."""
-    if group := max((file.marked_group for file in found.by_digest.values()), default=""):
-        context.console.warn(
-            f"The data was converted with --group, but the config names no group, so the ridge may be too small and "
-            f"the model too sure. Add `group: {group}` to data.train."
+    @property
+    def _is_short(self) -> bool:
+        """Whether a tenth of the rows would be too few, so that each is left out in turn."""
+        most = min(MOST_ROWS_TO_CROSS_VALIDATE, _MOST_VALUES_TO_CROSS_VALIDATE // self._run.encoding.steps.width)
+        is_ordered = self._data.hold_out == "last" and last_rows(self.rows, self._most)
+        return self._run.kept_rows <= most and spans.total(self.rows) == self._run.rows and not is_ordered
+
+    @property
+    def _eligible(self) -> Spans:
+        """Where rows have faded, only the newest are like those to come."""
+        untaught = spans.shared(self.rows, self._run.untaught)
+        return untaught if self._data.hold_out == "last" else spans.shared(untaught, self._newest) or untaught
+
+    @property
+    def _grouping(self) -> Grouping:
+        return Grouping(self._context, self._run.files, self._found.by_digest)
+
+    def _held_out(self, share: float, most: int) -> Spans:
+        if self._data.hold_out == "last" and (last := last_rows(self.rows, self._most)):
+            return last
+        if self._data.train.group:
+            return self._with_every_class(self._grouping.held_out(min(int(share * spans.total(self.rows)), most)))
+        if spans.shared(self.rows, self._newest) and (newest := spans.total(self._newest)) < self._run.rows:
+            share, stood_for = max(share, min(_LEAST_NEWEST_ROWS / newest, 1 / 3)), newest
+        else:
+            stood_for = self._run.rows
+        share = min(share, most / stood_for)
+        return self._with_every_class(self._copies.held_together(self._blocks(share, stood_for), self._eligible, share))
+
+    def _blocks(self, share: float, stood_for: int) -> Spans:
+        """The same share of the files that have taught, among their spared rows, as of the others."""
+        run, eligible = self._run, self._eligible
+        taught = rows_of(run.files, {file.digest for file in run.files if file.spared is not None})
+        count, fresh = max(int(share * stood_for), 1), spans.without(eligible, taught)
+        spared = spans.without(eligible, fresh)
+        of_fresh = count if not spared else int(share * spans.total(fresh))
+        if spans.total(spared) > 1.5 * (count - of_fresh):
+            spared = spread_blocks(spared, count - of_fresh, run.encoding.class_count)
+        return spans.joined(spared + (spread_blocks(fresh, of_fresh, run.encoding.class_count) if fresh else []))
+
+    def _with_every_class(self, held: Spans) -> Spans:
+        """On both sides, wherever a class has two groups, or two rows that are no copies."""
+        if self._run.encoding.classes is None:
+            return held
+        totals = dict(sum((file.content for file in self._run.files), Content()).labels)
+        probe = self._copies.keyed(spread_blocks(held, 2 * self._most))
+        labels, which = np.unique(probe.labels, return_inverse=True)
+        weights = dict(zip(labels.tolist(), np.bincount(which, probe.weight).tolist(), strict=True))
+        lacking = [label for label in totals if label not in weights]
+        swallowed = [label for label in weights if weights[label] >= (1 - 1e-9) * totals[label]]
+        if not lacking and not swallowed:
+            return held
+        tried = self._copies.some_of_each([*lacking, *swallowed], self._eligible, _TRIED_OF_A_CLASS)
+        places = np.unique(np.concatenate(list(tried.values())))
+        if self._data.train.group:
+            keys, with_its_like = self._grouping.keys_at(places), self._grouping.with_whole_groups
+        else:
+            keys, with_its_like = self._copies.keyed(spans.of_members(places.tolist())).keys, self._copies.with_copies
+        chosen: dict[object, int] = {}
+        for label, own in tried.items():
+            if len(np.unique(own_keys := keys[np.searchsorted(places, own)])) > 1:
+                chosen[label] = int(own[own_keys.argmin() if label in lacking else own_keys.argmax()])
+        added, removed = (
+            with_its_like(spans.of_members(chosen[label] for label in part if label in chosen))
+            for part in (lacking, swallowed)
         )
-    elif any(file.fade != 1 for file in run.files):
-        context.console.warn("Faded rows judge too, so the calibration may not suit new rows. Set data.hold_out: last.")
+        return spans.without(spans.joined(held + added), removed) or held
 
+    def _judging_among(self, held: Spans) -> Spans:
+        """Of too many rows, some from all over them."""
+        judging = spread_blocks(spans.shared(held, self._eligible), self._most)
+        if not self._data.kept_apart:  # copies have been held out together
+            return judging
+        probe = self._copies.keyed(judging)
+        copied = probe.places[self._copies.elsewhere(probe, apart=held)]
+        return spans.without(judging, spans.of_members(copied.tolist())) if len(copied) < len(probe.places) else judging
 
-def _spread_rows(context: Context, run: Run, at_hand: Spans, most: int) -> Spans:
-    if run.sample.repeated > _MOST_REPEATED:
-        context.console.warn(
-            f"About {run.sample.repeated:.0%} of the rows occur more than once, so held-out rows may have copies in "
-            "training. That makes the ridge too small and the model too sure. Give data.validation, or turn the "
-            "copies into row weights."
+    def _unseen(self, validation: Table) -> Spans:
+        """The validation rows that are no copies of training rows, or none if most are."""
+        judging = spread_blocks([(0, validation.rows)], self._most)
+        probe = Copies(self._context.team, validation, judging).keyed(judging)
+        if not len(copied := probe.places[self._copies.elsewhere(probe, apart=[])]):
+            return judging
+        are_most = 2 * len(copied) > len(probe.places)
+        self._context.console.warn(
+            f"{counted(len(copied), 'validation row')} of {len(probe.places):,} also occur in the training data, so "
+            f"{'held-out training rows' if are_most else 'only the others'} judge. The Validation line counts all."
         )
-    # Rows that taught the layer do not judge, so up to twice as many are held out.
-    untaught = max(1 - 2 / 3 * run.taught_up_to / 2**64, 0.5)
-    return spread_blocks(at_hand, min(int(run.rows // 10 / untaught), most), run.encoding.class_count)
+        return [] if are_most else spans.without(judging, spans.of_members(copied.tolist()))
+
+    def _warn_of_unlike_rows(self) -> None:
+        data, warn = self._data, self._context.console.warn
+        if data.train.group and not self.is_representative:
+            warn("Some files are not at hand, so any rows that they have of the judging groups stay in.")
+        elif data.hold_out == "last" and not self.is_representative:
+            warn(f"{self._run.files[-1].path} is not at hand, so older rows judge, and not the last.")
+        elif not data.kept_apart and (
+            group := max((one.marked_group for one in self._found.by_digest.values()), default="")
+        ):
+            warn(
+                f"The data was converted with --group, but the config names no group, so the ridge may be too small "
+                f"and the model too sure. Add `group: {group}` to data.train."
+            )

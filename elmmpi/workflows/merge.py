@@ -1,6 +1,7 @@
 """Joining networks that were trained apart on the same rows (Theorem 1)."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ from elmmpi.network.design import Design
 from elmmpi.network.drawing import Group, kind_of
 from elmmpi.network.model_file import read_outline, verify_arrays
 from elmmpi.network.record import Training
+from elmmpi.parallel import spans
+from elmmpi.parallel.spans import Spans
 from elmmpi.parallel.team import Team
 from elmmpi.planning.images import asked_geometry
 from elmmpi.runs.checkpoints import Checkpointer, open_run
 from elmmpi.runs.context import Context
 from elmmpi.runs.first_run import first_run
 from elmmpi.runs.found_files import FoundFiles, training_files
+from elmmpi.runs.grouping import NoJudges
 from elmmpi.runs.history import find_checkpoint, is_done, report_new_files
 from elmmpi.runs.scanning import scan_files
 from elmmpi.runs.sources import Source, state_of, training_record
@@ -24,10 +28,11 @@ from elmmpi.runs.starting_point import require_other_state
 from elmmpi.settings.errors import InputError
 from elmmpi.settings.schema import Config, GroupSettings, differences
 from elmmpi.settings.wording import listing
-from elmmpi.state.records import Run
+from elmmpi.state.records import FileRecord, Run
 from elmmpi.steps.input_steps import InputSteps
 from elmmpi.training.flow import Result, carry_out, report_finished, resume
-from elmmpi.tuning.search_plan import first_search
+from elmmpi.tuning.scoring import open_evaluations, validation_table
+from elmmpi.tuning.search_plan import Judging
 
 # The rows themselves are compared, so the other settings of the data need not be.
 _MUST_AGREE = ("task", "solver.class_weight")
@@ -41,6 +46,7 @@ class _Part:
     groups: list[Group]
     source: Source
     pilots: dict[str, Any] | None
+    ridge: float
 
 
 def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = False) -> Result:
@@ -84,7 +90,40 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
         pilots = next((part.pilots for part in parts if part.pilots), None)
         run = replace(run, encoding=replace(run.encoding, class_weights=weights), pilots=pilots)
         found = FoundFiles.of(scanned)
-        return carry_out(context, checkpointer, run, first_search(context, run, found), sources, found)
+        run = _with_spared_rows(context, run, found, parts)
+        evaluations = open_evaluations(context, run.signature)
+        try:
+            search = Judging(context, run, found).first_search(validation_table(evaluations))
+        except NoJudges as error:
+            search = None
+            run = replace(run, ridge=parts[0].ridge) if config.solver.ridge_is_open else run
+            context.console.warn(f"The ridge is {run.ridge:g}, and the model is not calibrated. {error}")
+        return carry_out(context, checkpointer, run, search, sources, found, evaluations)
+
+
+def _with_spared_rows(context: Context, run: Run, found: FoundFiles, parts: Sequence[_Part]) -> Run:
+    """Those that taught none of the layers. Mostly they are those that this run would spare itself."""
+    if not (learnt := [part for part in parts if any(group.learns_from_rows for group in part.groups)]):
+        return run
+    with suppress(NoJudges):
+        run = Judging(context, run, found).with_spared_rows()
+    if not run.spared_sum or any(part.training.get("spared_sum") != run.spared_sum for part in learnt):
+        files = tuple(replace(file, spared=_spared(file, learnt)) for file in run.files)
+        run = replace(run, files=files, spared_sum=None)
+    return replace(run, sample=run.sample.without(run.untaught))
+
+
+def _spared(file: FileRecord, parts: Sequence[_Part]) -> Spans | None:
+    """If a part had the file's rows in other files, they are not known."""
+    spared: Spans | None = None
+    for part in parts:
+        own: Spans | None = []
+        for record in (one for one in part.training["files"] if int(one["digest"], 16) == file.digest):
+            is_of_pairs = any(group.design.init in ("pairs", "patches") for group in part.groups)
+            own = record.get("spared", [] if is_of_pairs else None)  # as in `migrated`
+        if own is not None:
+            spared = spans.shared([(0, file.rows)] if spared is None else spared, own)
+    return spared
 
 
 def _asked_steps(config: Config, run: Run) -> InputSteps:
@@ -108,6 +147,7 @@ def _open_part(context: Context, checkpointer: Checkpointer, path: Path) -> _Par
     ]
     if source := state_of(path, outline):
         require_other_state(checkpointer, source)
+        groups = list(source.run.groups)  # these know where a file of neurons is
     else:
         verify_arrays(path)
     return _Part(
@@ -117,6 +157,7 @@ def _open_part(context: Context, checkpointer: Checkpointer, path: Path) -> _Par
         groups,
         source or Source(outline.neurons, path),
         dict(outline.record.get("pilots", {})) or None,
+        outline.ridge,
     )
 
 

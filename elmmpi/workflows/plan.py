@@ -92,7 +92,8 @@ class Plan:
         phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in self.seconds.items() if seconds)
         is_whole = self.sampled_rows == problem.rows
         sampled = "all rows" if is_whole else f"a sample of {counted(self.sampled_rows, 'row')}"
-        state = f"state {amount(layout.state_bytes, 'B')}" if problem.keeps_state else "no state"
+        state = f"state {amount(layout.state_bytes, 'B')}, and up to {amount(layout.peak_state_bytes, 'B')} on the way"
+        state = state if problem.keeps_state else "no state"
         solve = amount(costs.tree_flops(layout), "FLOP")
         work = f"{amount(problem.stream_flops, 'FLOP')} to stream, {solve} to solve"
         times = ", ".join(f"{method} {duration(seconds)}" for method, seconds in self.methods.items())
@@ -139,6 +140,7 @@ class Plan:
             "device": layout.device,
             "gpu_memory_per_rank_bytes": layout.gpu_memory,
             "state_bytes": layout.state_bytes,
+            "peak_state_bytes": layout.peak_state_bytes,
             "model_bytes": layout.model_bytes,
             "flops": problem.stream_flops + problem.pass_flops + costs.tree_flops(layout),
             "exchanged_bytes": costs.stream_bytes(layout) + costs.pass_bytes(layout) + costs.solve_bytes(layout),

@@ -1,5 +1,6 @@
 """A model of the neurons that matter most, from a run that stays untouched."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from elmmpi.runs.checkpoints import Checkpointer, open_run
 from elmmpi.runs.context import Context
 from elmmpi.runs.first_run import new_id
 from elmmpi.runs.found_files import FoundFiles
+from elmmpi.runs.grouping import NoJudges
 from elmmpi.runs.sources import Source
 from elmmpi.runs.starting_point import own_state, require_same_settings
 from elmmpi.settings.errors import ElmError, InputError, Stopped
@@ -19,8 +21,8 @@ from elmmpi.settings.schema import Config, Output
 from elmmpi.state.pruned import pruned
 from elmmpi.training.flow import Result, carry_out
 from elmmpi.training.pruning import select
-from elmmpi.tuning.scoring import open_evaluations
-from elmmpi.tuning.search_plan import plan_search
+from elmmpi.tuning.scoring import open_evaluations, validation_table
+from elmmpi.tuning.search_plan import Judging
 
 _REMEDIES = {"dual": "solver.form=primal", "iterative": "solver.method=direct"}
 
@@ -41,8 +43,13 @@ def prune(team: Team, config: Config, to: int, out: Path) -> Result:
             kept = Source.of(pruned(base.snapshot, np.sort(pruning["order"])))
             tuning = kept.run.tuning.outdated() if kept.run.tuning else None
             run = replace(kept.run, id=new_id(context), tuning=tuning, pruning=dict(pruning))
-            search = plan_search(context, run, choose=False, hold_out=False, found=FoundFiles())
-            return carry_out(context, checkpointer, run, search, [kept], FoundFiles(), evaluations)
+            # Every training row has had a say in the choice, so none may judge.
+            run = replace(run, files=tuple(replace(file, spared=[]) for file in run.files))
+            found, search = FoundFiles(), None
+            if validation := validation_table(evaluations):
+                with suppress(NoJudges):
+                    search = Judging(given, run, found).search(False, False, validation)
+            return carry_out(context, checkpointer, run, search, [kept], found, evaluations)
         except Stopped:
             raise ElmError("Stopped on request. prune has no checkpoints, so run it again.") from None
 

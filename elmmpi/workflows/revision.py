@@ -4,22 +4,30 @@ from collections import Counter
 from dataclasses import replace
 
 from elmmpi.data.data_file import signature_of
-from elmmpi.forms.comparison import FORMS
+from elmmpi.data.scan import Scan
+from elmmpi.data.table import Table
 from elmmpi.network.drawing import kind_of
-from elmmpi.pilots.learning import with_learnt_groups
+from elmmpi.parallel import spans
+from elmmpi.parallel.pacing import paced
+from elmmpi.pilots.learning import lacks_a_design, taught
 from elmmpi.planning.images import require_image_shapes
 from elmmpi.planning.sizing import with_form
 from elmmpi.runs.checkpoints import Checkpointer
 from elmmpi.runs.context import Context
 from elmmpi.runs.first_run import new_id
 from elmmpi.runs.found_files import FoundFiles
+from elmmpi.runs.grouping import Grouping, NoJudges
+from elmmpi.runs.job_table import MissingRows
 from elmmpi.runs.sources import Source
 from elmmpi.settings.errors import InputError
-from elmmpi.settings.schema import Config, GroupSettings
+from elmmpi.settings.schema import Config, GivenNeurons, GroupSettings
 from elmmpi.settings.wording import listing
-from elmmpi.state.records import FileRecord, Run
+from elmmpi.state.records import FileRecord, Run, Search
 from elmmpi.training.flow import Result, carry_out, report_finished
-from elmmpi.tuning.search_plan import plan_search, validation_stamp
+from elmmpi.tuning.scoring import open_evaluations, validation_table
+from elmmpi.tuning.search_plan import Judging, validation_stamp
+
+_MUCH_LARGER = 2
 
 
 def match_groups(config: Config, run: Run) -> tuple[dict[int, GroupSettings], list[GroupSettings]]:
@@ -53,11 +61,10 @@ def revise(
 ) -> Result:
     """Bring the output to `wanted`, at the config's ridge and in the form that suits its size.
 
-    Where the config leaves the ridge open, the last one stays unless it is to `retune`.
+    Where the config leaves the ridge open, the last one stays, unless it is to `retune` or the network is far larger.
     """
     config, old = context.config, base.run
     require_image_shapes(wanted.groups[len(old.groups) - 1 :], wanted.row_shape, bool(old.encoding.steps.convolution))
-    wanted = with_learnt_groups(context, wanted)
     wanted = with_form(config, replace(wanted, settings=config.frozen(), intercept=config.solver.intercept), old)
     is_open, setting = config.solver.ridge_is_open, config.solver.ridge_setting
     if retune or not is_open:
@@ -83,9 +90,62 @@ def revise(
     files = tuple(map(found.refreshed, wanted.files))
     tuning = old.tuning.outdated() if old.tuning and not same else old.tuning
     wanted = replace(wanted, id=new_id(context), files=files, home=home, tuning=tuning)
-    kept = old.digests if FORMS[old.form].keeps_rows else []
-    search = plan_search(context, wanted, retune and is_open, retune or config.solver.calibrate is True, found, kept)
-    return carry_out(context, checkpointer, wanted, search, [base], found)
+    wanted = replace(wanted, tuned_neurons=old.tuned_neurons or old.neurons)
+    if wanted.neurons > old.neurons:
+        wanted = _ready_to_draw(context, wanted, base, found)
+    evaluations = open_evaluations(context, wanted.signature)
+    search = _search(context, wanted, base, found, validation_table(evaluations), retune)
+    return carry_out(context, checkpointer, wanted, search, [base], found, evaluations)
+
+
+def _ready_to_draw(context: Context, run: Run, base: Source, found: FoundFiles) -> Run:
+    """With what its new neurons are drawn from. Where the state lacks that, the rows are scanned again."""
+    matched = match_groups(context.config, run)[0].items()
+    listed = {at: one.init for at, one in matched if isinstance(one.init, GivenNeurons)}  # the file may have moved
+    groups = [group.with_settings(init=listed.get(at, group.settings.init)) for at, group in enumerate(run.groups)]
+    run, before = replace(run, groups=tuple(groups)), [group.size for group in base.run.groups]
+    growing = [group for at, group in enumerate(run.groups) if at >= len(before) or group.size > before[at]]
+    has_sample = base.run.keeps_sample and len(run.sample)
+    if not any(lacks_a_design(group) or (group.is_made_of_rows and not has_sample) for group in growing):
+        return run
+    judging = Judging(context, run, found, [base])
+    if missing := [
+        file.path for at, file in enumerate(run.files) if not spans.within(judging.rows, *judging.table.span(at))
+    ]:
+        raise MissingRows(missing)
+    scan = Scan(context.team, judging.table, large_sample=any(map(lacks_a_design, growing)))
+    with context.console.phase("scan"):
+        for _ in paced(context.team, scan.steps()):
+            pass
+        sample = scan.findings().samples[0]
+    if context.config.data.train.group:
+        sample = Grouping(context, run.files, found.by_digest).of_sample(sample)
+    return taught(context, judging.with_spared_rows(), sample, is_first=False)
+
+
+def _search(
+    context: Context, run: Run, base: Source, found: FoundFiles, validation: Table | None, retune: bool
+) -> Search | None:
+    """A calibration that the change has outdated is renewed, if the rows at hand allow it."""
+    solver = context.config.solver
+    is_outgrown = run.ridge_setting == solver.ridge_setting and run.neurons >= _MUCH_LARGER * (run.tuned_neurons or 0)
+    choose = solver.ridge_is_open and (retune or is_outgrown)
+    is_asked = retune or solver.calibrate is True
+    is_outdated = run.tuning is not None and run.tuning.calibration.status == "stale"
+    if not (is_asked or choose or validation or (is_outdated and solver.calibrate)):
+        return None
+    judging = Judging(context, run, found, [base])
+    try:
+        if is_asked or validation or judging.is_representative:
+            return judging.search(choose, True, validation)
+        cause = "Some training files are not at hand, and update --retune would judge by the others alone."
+    except NoJudges as error:
+        if is_asked:
+            raise
+        cause = str(error)
+    loss = "has no intervals" if context.config.task == "regression" else "has stale probabilities"
+    context.console.note(f"The model is not calibrated again, so it {loss}. {cause}")
+    return None
 
 
 def _seen_from(home: str, files: tuple[FileRecord, ...]) -> tuple[FileRecord, ...]:

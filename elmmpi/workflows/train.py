@@ -1,9 +1,11 @@
 """Training from the start."""
 
+from dataclasses import replace
+
 from elmmpi.data.data_file import signature_of
 from elmmpi.network.drawing import extended
 from elmmpi.parallel.team import Team
-from elmmpi.pilots.learning import with_learnt_groups
+from elmmpi.pilots.learning import taught
 from elmmpi.planning.sizing import first_problem, with_form
 from elmmpi.runs.checkpoints import open_run
 from elmmpi.runs.first_run import first_run
@@ -12,8 +14,8 @@ from elmmpi.runs.history import find_checkpoint, is_done, report_new_files
 from elmmpi.runs.scanning import scan_files
 from elmmpi.settings.schema import Config
 from elmmpi.training.flow import Result, carry_out, fitting_layout, report_finished, resume
-from elmmpi.tuning.scoring import open_evaluations
-from elmmpi.tuning.search_plan import first_search
+from elmmpi.tuning.scoring import open_evaluations, validation_table
+from elmmpi.tuning.search_plan import Judging
 
 
 def train(team: Team, config: Config, restart: bool = False) -> Result:
@@ -29,7 +31,8 @@ def train(team: Team, config: Config, restart: bool = False) -> Result:
 
         # All that can be refused without reading the training rows comes first.
         files, groups = training_files(context), extended([], config.network)
-        fitting_layout(context, first_problem(config, files, outputs=1), files)
+        outputs = 1 if config.task == "classification" else files[0].y_width  # the scan will count the classes
+        fitting_layout(context, first_problem(config, files, outputs), files)
         if restart:
             checkpointer.checkpoint()
         if context.model_path.exists():
@@ -37,7 +40,12 @@ def train(team: Team, config: Config, restart: bool = False) -> Result:
         evaluations = open_evaluations(context, signature_of(files))
 
         scanned = scan_files(context, files, checkpointer, large_sample=config.has_pilots)
+        context = replace(context, machine=replace(context.machine, read_seconds=scanned.read_seconds))
         run = first_run(context, scanned, groups)
-        run = with_learnt_groups(context, run, scanned.findings.samples.pop())
-        run, found = with_form(config, run), FoundFiles.of(scanned)
-        return carry_out(context, checkpointer, run, first_search(context, run, found), [], found, evaluations)
+        found, sample = FoundFiles.of(scanned), scanned.findings.samples.pop()
+        if any(group.learns_from_rows for group in groups):
+            run = taught(context, Judging(context, run, found).with_spared_rows(), sample, is_first=True)
+        del sample
+        run = with_form(config, run)
+        search = Judging(context, run, found).first_search(validation_table(evaluations))
+        return carry_out(context, checkpointer, run, search, [], found, evaluations)

@@ -16,6 +16,7 @@ from elmmpi.runs.context import Context
 from elmmpi.runs.first_run import with_classes
 from elmmpi.runs.found_files import FoundFiles, aliases, match_files, match_run, open_pairs
 from elmmpi.runs.scanning import require_rows
+from elmmpi.runs.sources import Source
 from elmmpi.runs.starting_point import starting_point
 from elmmpi.settings.errors import InputError
 from elmmpi.settings.schema import Config
@@ -23,6 +24,7 @@ from elmmpi.settings.wording import counted, listing
 from elmmpi.state.records import FileRecord, Run
 from elmmpi.steps.moments import Moments
 from elmmpi.steps.scaling import column_scaling
+from elmmpi.steps.waking import varying, woken
 from elmmpi.training.flow import Result, resume
 from elmmpi.workflows.revision import match_groups, revise
 
@@ -60,9 +62,15 @@ def update(
             replace(old, files=staying, forgotten=(*old.forgotten, *leaving.values())),
             scan_all=True,
         )
-        new = _new_files(context, found, staying, leaving)
+        spared = {file.digest: file.spared for file in old.forgotten}
+        new = [replace(file, spared=spared.get(file.digest)) for file in _new_files(context, found, staying, leaving)]
         if new:
+            assert found.findings.inputs
+            base = _with_woken_columns(context, base, found.findings.inputs)
+            old = base.run
             _warn_if_far(context, old, found.findings.inputs)
+        if len(staying) < len(old.files) and any(group.is_made_of_rows for group in groups):
+            context.console.warn("Neurons that were made from the forgotten rows stay, and give them away.")
         found.by_digest |= to_subtract.by_digest
 
         if fade and not new:
@@ -139,8 +147,31 @@ def _new_files(
     return new
 
 
-def _warn_if_far(context: Context, run: Run, new: Moments | None) -> None:
-    assert new
+def _with_woken_columns(context: Context, base: Source, new: Moments) -> Source:
+    """The same sums, under input steps that give a scale to each dormant column that varies in the new rows."""
+    assert base.snapshot and base.run.dormant is not None
+    run, is_varying = base.run, varying(base.run.inputs, new)
+    if run.encoding.steps.convolution:
+        return base
+
+    def named(flags: np.ndarray) -> str:
+        names = run.column_info.inputs
+        return listing((names[at] if names else f"column {at}" for at in np.flatnonzero(flags)), 5)
+
+    is_lost = run.ignored & ~base.run.dormant & is_varying
+    is_lost[list(run.woken)] = False
+    if is_lost.any():
+        context.console.warn(f"An earlier release's update has left out {named(is_lost)} for good. Train afresh.")
+    if not (columns := base.run.dormant & is_varying).any():
+        return base
+    context.console.note(f"Constant until now, and learnt from here on: {named(columns)}.")
+    steps, inputs = woken(run.encoding.steps, run.scale, run.inputs, new, columns)
+    run = replace(run, encoding=replace(run.encoding, steps=steps), inputs=inputs, dormant=base.run.dormant & ~columns)
+    run = replace(run, woken=(*run.woken, *np.flatnonzero(columns).tolist()))
+    return replace(base, snapshot=replace(base.snapshot, job=replace(base.snapshot.job, run=run)))
+
+
+def _warn_if_far(context: Context, run: Run, new: Moments) -> None:
     steps = run.encoding.steps
     steps = column_scaling("standard", run.inputs) if steps.earlier else steps
     before, now = (abs(steps.apply(np.array([rows.low, rows.high]))).max(axis=0) for rows in (run.inputs, new))

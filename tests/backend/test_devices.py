@@ -171,3 +171,25 @@ def test_plan_counts_the_gpus_memory_and_asks_for_gpus(work):
     work.run("plan", "--gpu-memory", "12G", "--ranks", re.search(r"fit: (\d+) ranks", ran.err)[1]).ok()
     assert "\n#SBATCH --gpus-per-task=1\n" in work.run("plan", "--ranks", 4, "--sbatch").ok().out
     work.run("plan", "--gpu-memory", "12G", "--set", "layout.device=cpu").refused("layout.device=gpu")
+
+
+def test_a_program_keeps_its_settings_and_cards_without_a_uuid_are_told_apart(strictly):
+    program = """
+import types, pytest, torch
+from elmmpi.backend import cuda, tensors
+matmul, onednn = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+for owner, key, value in [(torch.backends, "fp32_precision", "tf32"), (torch.backends, "fp32_precision", "none"),
+                          (matmul, "fp32_precision", "tf32"), (matmul, "allow_tf32", True)]:
+    setattr(owner, key, value)
+    before = matmul.fp32_precision, onednn.fp32_precision
+    assert ("tf32" in before) == (value != "none")
+    with tensors.exact_products(1):
+        assert matmul.fp32_precision == "ieee" and not matmul.allow_tf32
+    assert (matmul.fp32_precision, onednn.fp32_precision) == before
+assert matmul.allow_tf32
+with pytest.raises(OSError, match="GPU has failed: illegal"), tensors.exact_products(1):
+    raise torch.AcceleratorError("illegal access")
+torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 2
+torch.cuda.get_device_properties = lambda at: types.SimpleNamespace(uuid="GPU-XX", pci_bus_id=at)
+assert len(set(cuda.visible_gpus())) == 2"""
+    launch([sys.executable, "-c", program]).ok()

@@ -58,8 +58,11 @@ def test_the_residuals_are_those_of_the_test_rows(work):
     work.data("a.h5", x, y)
     work.config(task="regression", data__test="a.h5", layout__chunk_rows=100).train()
     sample = elmmpi.load(work.model).record["residuals"]["test"]
-    np.testing.assert_allclose([sample["targets"], sample["predictions"]], [y[::3], work.reference().scores(x[::3])])
-    assert "target 0: 367 of the test rows." in Page(work).text
+    scores = work.reference().scores(x)[:, 0]
+    errors = (y[:, 0] - scores)[np.argsort(scores)].reshape(25, -1)
+    np.testing.assert_allclose(np.ravel(sample["prediction"]), np.sort(scores).reshape(25, -1).mean(axis=1))
+    np.testing.assert_allclose(np.hstack([sample["mean"], sample["deviation"]]).T, [errors.mean(1), errors.std(1)])
+    assert "target 0: the mean error and its deviation, on 1,100 of the test rows." in Page(work).text
 
 
 @pytest.mark.parametrize("task", ["regression", "multilabel"])

@@ -4,9 +4,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -165,3 +167,16 @@ def test_a_grid_search_over_a_pipeline_finds_the_larger_network():
     pipeline = make_pipeline(StandardScaler(), ELMClassifier(**QUICK))
     search = GridSearchCV(pipeline, {"elmclassifier__neurons": [1, 30]}, cv=2, error_score="raise").fit(*classes(200))
     assert search.best_params_ == {"elmclassifier__neurons": 30}
+
+
+def test_one_vs_rest_predicts_before_every_class_has_come():
+    x, y = classes(100, labels=(0, 1))
+    model = OneVsRestClassifier(ELMClassifier(20)).partial_fit(x, y, classes=[0, 1, 2])
+    assert np.mean(model.predict(x) == y) > 0.85 and not model.predict_proba(x)[:, 2].any()
+
+
+def test_groups_that_are_meant_for_the_splitter_are_not_asked_for():
+    x, y = targets(60, outputs=1)
+    with sklearn.config_context(enable_metadata_routing=True):
+        scores = cross_val_score(ELMRegressor(9), x, y, cv=GroupKFold(2), params={"groups": np.arange(60) % 4})
+    assert len(scores) == 2 and (scores > 0).all()

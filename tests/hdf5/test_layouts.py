@@ -111,3 +111,11 @@ def test_any_chunks_read_right_and_each_row_once(height, width, most_rows, step,
         read = stored.reader(file, most_rows)
         assert (np.vstack([read(start, min(start + step, 70)) for start in range(0, 70, step)]) == X).all()
         assert set(reads.values()) == {1} and (read(3, 9) == X[3:9]).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"format": "table"}, {"format": "table", "data_columns": True}], ids=str)
+def test_a_frames_booleans_are_read(work, options):
+    flags = X[:, :2] > X[:, :2].mean()
+    frame().assign(first=flags[:, 0], second=flags[:, 1]).to_hdf(work.folder / "b.h5", key="df", **options)
+    work.config(data__train={"file": "b.h5", "table": "df", "y": "label"}).train()
+    assert work.reference().distance(np.hstack([X, flags]), Y) < 1e-9

@@ -1,4 +1,3 @@
-import h5py
 import numpy as np
 import pytest
 
@@ -19,8 +18,6 @@ def test_a_network_has_the_neurons_of_a_file_and_grows_into_the_rest(work, activ
     h = np.exp(-BIAS * distances**2) if order else np.tanh(x @ WEIGHTS + BIAS)
     np.testing.assert_allclose(work.reference().hidden(x), h, atol=1e-14)
     work.assert_exact()
-    with h5py.File(work.model) as file:
-        assert file.attrs["format_version"] == (2 if order else 1)
     (work.folder / "layer.h5").unlink()
     work.run("update", "--set", "solver.ridge=2").ok()
     work.assert_exact()
@@ -39,3 +36,11 @@ def test_a_network_has_the_neurons_of_a_file_and_grows_into_the_rest(work, activ
 def test_a_file_that_does_not_fit_is_refused(work, weights, bias, keys, phrase):
     work.data("layer.h5", None, weights=weights, bias=bias)
     work.config(network={"neurons": 19, "init": {"file": "layer.h5"}, **keys}).run("train").refused(phrase)
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.launches)])
+def test_growth_refuses_a_file_whose_first_neurons_have_changed(work, ranks):
+    work.data("layer.h5", None, weights=WEIGHTS, bias=BIAS)
+    work.config(network={"neurons": 19, "init": {"file": "layer.h5"}}).train()
+    work.data("layer.h5", None, weights=WEIGHTS, bias=np.where(np.arange(30) == 18, 2, BIAS))
+    work.run("grow", "--to", 30, ranks=ranks).refused("layer.h5 has changed")

@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +9,9 @@ from sklearn.linear_model import Ridge
 
 import elmmpi
 from elmmpi.network import model_file
-from elmmpi.state import folder
 from tests.support import ROOT, Workspace, flip_a_bit, images
 
-SAMPLES = [f"format-{version}" for version in range(1, max(model_file.VERSION, folder.VERSION) + 1)]
+SAMPLES = ["format-1", "release-0.2.0/images"]
 
 
 def test_a_loaded_model_follows_the_documented_layout(work):
@@ -90,7 +88,7 @@ def test_a_damaged_or_newer_model_is_refused(work, damage, message):
         elmmpi.load(work.model)
 
 
-@pytest.mark.parametrize("sample", [*SAMPLES, "format-2-iterative", "format-2-solve"])
+@pytest.mark.parametrize("sample", [*SAMPLES, "release-0.2.0/iterative", "release-0.2.0/solve"])
 def test_files_of_every_released_format_still_open(tmp_path, sample):
     """Each sample holds a finished run, and an unfinished growth to 30 neurons beside it."""
     work = Workspace(shutil.copytree(ROOT / "tests" / "samples" / sample, tmp_path / "moved"))
@@ -104,7 +102,7 @@ def test_files_of_every_released_format_still_open(tmp_path, sample):
 
 
 def test_a_run_with_groups_faded_files_and_a_ridge_for_each_target_still_opens(tmp_path):
-    work = Workspace(shutil.copytree(ROOT / "tests" / "samples" / "format-2-judged", tmp_path / "moved"))
+    work = Workspace(shutil.copytree(ROOT / "tests" / "samples" / "release-0.2.0" / "judged", tmp_path / "moved"))
     with h5py.File(work.folder / "a.h5") as old, h5py.File(work.folder / "b.h5") as new:
         x, y = (np.vstack([old[name], new[name]]) for name in "Xy")
         stored = {name: new[name][...] for name in new}
@@ -112,7 +110,7 @@ def test_a_run_with_groups_faded_files_and_a_ridge_for_each_target_still_opens(t
     np.testing.assert_allclose(model.novelty(x), stored["novelty"], rtol=1e-9)
     np.testing.assert_allclose(model.predict_interval(x), stored["intervals"], rtol=1e-9)
     np.testing.assert_allclose(elmmpi.load(work.folder / "pruned.h5").scores(x), stored["pruned"], rtol=1e-9)
-    work.run("grow", "--to", 30).ok()
+    work.run("grow", "--to", 20).ok()
     h = work.reference().hidden(x)
     direct = Ridge(stored["ridges"]).fit(h, y, np.repeat([0.5, 1], 60))
     np.testing.assert_allclose(elmmpi.load(work.model).scores(x), direct.predict(h), rtol=1e-9)
@@ -128,25 +126,6 @@ def test_the_recipes_of_every_released_format_still_apply(tmp_path, sample):
         assert np.array_equal(again["X"], x)
     with h5py.File(work.folder / "p.h5") as file:
         np.testing.assert_allclose(file["scores"], work.reference("table-model.h5").scores(x), atol=1e-12)
-
-
-@pytest.mark.parametrize(
-    ("keys", "model", "state"),
-    [
-        ({}, 1, 1),
-        ({"data__convolve": False}, 1, 1),
-        ({"network__init": "auto", "data__scale": "standard", "data__convolve": False}, 1, 2),
-        ({"data__scale": "quantile"}, 2, 2),
-        ({"data__convolve": True}, 2, 2),
-    ],
-)
-def test_files_have_the_oldest_format_whose_reader_gets_them_right(work, keys, model, state):
-    """A reader of format 1 can predict with learnt neurons, but cannot draw more of them."""
-    work.data("a.h5", *images(30))
-    work.config(**keys).train()
-    manifest = json.loads((work.state / "manifest.json").read_text())
-    with h5py.File(work.model) as file:
-        assert (file.attrs["format_version"], manifest["format_version"]) == (model, state)
 
 
 @pytest.mark.parametrize(

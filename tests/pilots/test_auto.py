@@ -11,7 +11,7 @@ from elmmpi.network.design import Design, is_taught
 from elmmpi.parallel import signals
 from elmmpi.pilots import learning
 from elmmpi.tuning import search_plan
-from tests.support import classes, images, targets
+from tests.support import classes, images, launch, python, targets
 
 AUTO = {"network__init": "auto", "solver": {}}
 
@@ -28,7 +28,10 @@ def design_of(model, group=0):
 
 
 def taught_rows(model, x):
-    return is_taught(hash_numbers(x), design_of(model).taught_up_to)
+    flags = np.ones(len(x), bool)
+    for start, stop in model.record["training"]["files"][0]["spared"]:
+        flags[start:stop] = False
+    return flags
 
 
 def test_it_finds_the_columns_that_matter_and_beats_the_default(work):
@@ -100,7 +103,7 @@ def test_rows_without_weight_teach_nothing(work):
 
 def test_a_resumed_scan_teaches_the_same_layer(work, stop_at, monkeypatch):
     monkeypatch.setattr(table, "_BLOCK_VALUES", 200)
-    monkeypatch.setattr("elmmpi.data.sample._MOST_ROWS", 30)
+    monkeypatch.setattr("elmmpi.data.sample._MOST_ROWS", 40)
     x, _ = work.rows["a.h5"]
     calm = elmmpi.fit(work.config(network__init="auto", output__checkpoint_seconds=0).path)
     stop_at(3)
@@ -108,7 +111,7 @@ def test_a_resumed_scan_teaches_the_same_layer(work, stop_at, monkeypatch):
     signals._asked.clear()
     assert "in the scan" in work.command("info", "late.state").ok().out
     work.train("--set", "output.model=late.h5")
-    assert elmmpi.load(work.folder / "late.h5").record["pilots"]["rows"] == calm.record["pilots"]["rows"] > 30
+    assert elmmpi.load(work.folder / "late.h5").record["pilots"]["rows"] == calm.record["pilots"]["rows"] > 40
     np.testing.assert_allclose(work.reference("late.h5").scores(x), calm.scores(x), atol=1e-8)
 
 
@@ -134,10 +137,13 @@ def test_rows_that_taught_the_layer_do_not_calibrate(work, monkeypatch, source, 
     if source == "held-out":
         monkeypatch.setattr(search_plan, "MOST_ROWS_TO_CROSS_VALIDATE", 0)
     x, y = needle(147, inputs=8)
+    learn, seen = learning._learn, []
+    monkeypatch.setattr(learning, "_learn", lambda *given: seen.append(given[3].x) or learn(*given))
     work.data("a.h5", x := x.astype(np.float32), y)
     model = elmmpi.fit(work.config(task="regression", **AUTO | {"solver": {"form": form, "ridge": [0.1, 1]}}).path)
     found, h, taught = model.record["tuning"], work.reference().hidden(x), taught_rows(model, x)
-    assert found["source"] == source and 70 < taught.sum() < 120
+    assert found["source"] == source and 105 < taught.sum() < 140
+    assert sorted(seen[0][:, 0]) == sorted(x[taught, 0])
     held = np.concatenate([np.arange(*span) for span in found["held_out"]])
     errors = np.full(147, np.nan)
     for block in [held] if source == "held-out" else np.split(held, range(2, 147, 2)):
@@ -147,17 +153,18 @@ def test_rows_that_taught_the_layer_do_not_calibrate(work, monkeypatch, source, 
 
 
 @pytest.mark.parametrize("most_rows", [0, 1000], ids=["held-out", "cross-validation"])
-@pytest.mark.parametrize("left", [0, 2])
-def test_a_retune_copes_when_few_or_no_untaught_rows_are_left(work, monkeypatch, most_rows, left):
+def test_where_every_row_has_taught_only_new_rows_can_judge(work, monkeypatch, most_rows):
     monkeypatch.setattr(search_plan, "MOST_ROWS_TO_CROSS_VALIDATE", most_rows)
-    (x, y), keys = needle(120, inputs=8), AUTO | {"task": "regression"}
-    judging = np.flatnonzero(~is_taught(hash_numbers(x), 2**64 - 1))[left:]
-    work.data("a.h5", np.delete(x, judging, 0), np.delete(y, judging))
-    work.data("b.h5", x[judging], y[judging])
-    assert design_of(elmmpi.fit(work.config("?.h5", **keys).path)).taught_up_to
-    said = work.config(**keys).run("update", "--forget", "b.h5", "--retune").ok().err
-    assert "No ridge could be judged" in said or f"Only {left} " in said or "Only 1 " in said
-    assert work.gradient() < 1e-9
+    keys = AUTO | {"task": "regression"}
+    work.data("a.h5", *needle(120, inputs=8))
+    work.data("b.h5", *needle(50, inputs=8, seed=1))
+    work.config(**keys, data__validation="b.h5").train()
+    work.config(**keys).run("update", "--retune").refused("No row can judge", "data.validation")
+    assert "no intervals" in work.run("grow", "--to", 30).ok().err
+    work.config("?.h5", **keys).run("update").ok()
+    model = elmmpi.load(work.model)
+    assert model.calibration.status == "fresh" and model.record["tuning"]["rows"] == (50 if most_rows else 15)
+    assert work.gradient("a.h5", "b.h5") < 1e-9
 
 
 @pytest.mark.parametrize("common", [0.0, 1.0, 2.0])  # their hashes fall on both sides of the split
@@ -179,3 +186,22 @@ def test_no_column_is_said_to_matter_in_pure_noise(work):
     rng = np.random.default_rng(0)
     work.data("a.h5", rng.standard_normal((200, 5)), rng.standard_normal(200))
     assert elmmpi.fit(work.config(neurons=20, task="regression", **AUTO).path).record["pilots"]["importance"] is None
+
+
+UNLIKE_PROCESSORS = """
+import sys
+from dataclasses import replace
+from elmmpi.parallel.launcher import launched_rank
+from elmmpi.pilots.pilot import PilotRows
+from elmmpi.train import main
+usual, rounding = PilotRows.metric, 1 + 1e-6 * launched_rank()
+PilotRows.metric = lambda *given: replace(found := usual(*given), columns=found.columns * rounding)
+sys.exit(main(["config.yaml"]))"""
+
+
+@pytest.mark.launches
+def test_row_shards_on_unlike_processors_sum_the_same_neurons(work):
+    work.data("a.h5", *needle(150, inputs=8))
+    work.config(task="regression", network__init="auto", layout__row_shards=2)
+    launch(python(2, "-c", UNLIKE_PROCESSORS), work.folder).ok()
+    assert design_of(elmmpi.load(work.model)).metric and work.gradient() < 1e-12

@@ -12,10 +12,10 @@ from elmmpi.steps.scaling import fixed_scaling
 
 def problem_of(x, y, neurons=150):
     (rows, inputs), y = x.shape, y.reshape(len(x), -1)
-    sample = Sample(np.ones((rows, 3), np.uint64), x, y)[: rows * 2 // 3]
+    sample = Sample(np.ones((rows, 3), np.uint64), x, y)
     steps, weight = fixed_scaling("none", inputs), np.ones(rows)
     summary = DataSummary(steps, Moments.of(x, weight), np.zeros(inputs, bool), sample, (inputs,))
-    return PilotRows(summary, x.astype(np.float32), y.astype(np.float32), weight, False, neurons)
+    return PilotRows(summary, x.astype(np.float32), y.astype(np.float32), weight, False, neurons, rows * 2 // 3)
 
 
 def design_on(problem, columns):

@@ -9,7 +9,8 @@ import elmmpi
 from elmmpi.hdf5.stored import Stored
 from elmmpi.planning import limits
 from elmmpi.planning.job_script import general_script
-from tests.support import ROOT, classes
+from elmmpi.state.folder import StateFolder
+from tests.support import ROOT, classes, targets
 from tools.write_jobs import USAGES
 
 
@@ -125,3 +126,37 @@ def test_a_slow_file_system_brings_the_signal_forward(work):
     scripts = (work.run("plan", "--sbatch", "--storage", rate).ok().out for rate in ("10G", "1M"))
     quick, slow = (int(script.split("--signal=USR1@")[1].split()[0]) for script in scripts)
     assert 180 <= quick < 200 and slow > 4 * 20_000**2 / 2**20
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"solver": {"ridge_per_target": True}},
+        {"solver__form": "dual", "network__neurons": 3000},
+        {"solver": {"method": "iterative"}, "layout__sample_rows": 700},
+        {"network": {"neurons": 30, "activation": "gaussian"}},
+    ],
+    ids=str,
+)
+def test_the_state_never_outgrows_what_the_disk_check_allows(work, monkeypatch, keys):
+    work.data("a.h5", *targets(500 if "solver__form" in keys else 1600, inputs=20))
+    work.config("a.h5", 500, "regression", output__checkpoint_seconds=0, layout__tile_size=128, **keys)
+    sizes, commit = [], StateFolder.commit
+
+    def measuring(state, manifest):
+        commit(state, manifest)
+        sizes.append(sum(file.stat().st_size for file in work.state.rglob("*") if file.is_file()))
+
+    monkeypatch.setattr(StateFolder, "commit", measuring)
+    work.train()
+    allowed = json.loads(work.run("plan", "--json").ok().out)["peak_state_bytes"]
+    print(keys, max(sizes) / allowed)
+    assert 0.3 * allowed < max(sizes) <= allowed
+
+
+def test_too_many_targets_are_refused_before_the_scan(work):
+    with h5py.File(work.folder / "a.h5", "w") as file:
+        file["X"] = np.zeros((10**5, 1))
+        file.create_dataset("y", (10**5, 10**7), "f4", chunks=(1, 10**6))
+    work.config(neurons=10**4, task="regression").run("train").refused("Not enough memory")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+import elmmpi
 from elmmpi.__main__ import COMMANDS
 from elmmpi.network import checked
 from elmmpi.prediction import scorer
@@ -172,3 +173,12 @@ def test_info_describes_each_kind_of_file(work):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(work, command):
     assert f"-m elmmpi.{command} " in work.command(command, "--help").ok().out.partition("Example:")[2]
+
+
+def test_each_unseen_class_counts_in_the_balanced_accuracy(work):
+    x, y = np.repeat(np.eye(5), 10, axis=0), np.arange(50) // 10
+    work.data("a.h5", x[:20], y[:20])
+    work.data("b.h5", x, y)
+    work.config(data__test="b.h5").train()
+    found = json.loads(work.command("evaluate", "model.h5", "b.h5", "--json").ok().out)
+    assert found["balanced_accuracy"] == elmmpi.load(work.model).record["metrics"]["test"]["balanced_accuracy"] == 0.4

@@ -1,5 +1,7 @@
 """A stored network grows by drawing on from its seeds, and knows its groups in a config by their text."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,8 @@ from tests.release.stored import Sample, read_state
 def test_a_seed_draws_the_neurons_that_it_did_in_the_release(tmp_path, name):
     """The images have every init with every activation. Of each neuron, its bias and a sum of its weights are kept."""
     sample = Sample(f"neurons/{name}", tmp_path)
-    sample.train("--set", "output.state=false")
+    validation = f"data.validation={json.dumps(sample.settings['data']['train'])}"  # so that no row is spared
+    sample.train("--set", "output.state=false", "--set", validation, "--set", "solver.calibrate=false")
     released = np.load(sample.folder / "neurons.npy")
     for settings, group, expected in zip(sample.settings["network"], sample.reference().groups, released, strict=True):
         _, weights, bias = group

@@ -16,7 +16,7 @@ def put_back(sample):
     if scan := parts.get("unfinished.scan"):
         sample.train("--set", "output.model=fresh.h5")
         files = elmmpi.load(sample.folder / "fresh.h5").record["training"]["files"]
-        scan["record"]["stamps"] = {file["path"]: file["stamp"] for file in files}
+        scan["record"]["stamps"] = {str(sample.folder / file["path"]): file["stamp"] for file in files}
     write_state(sample.state, parts)
 
 

@@ -136,7 +136,7 @@ def test_a_table_that_is_being_written_is_not_converted(work, monkeypatch):
 
 @pytest.mark.parametrize("part", ["validation", "test"])
 def test_rows_that_are_written_while_they_judge_give_no_figures(work, monkeypatch, part):
-    rewritten_while_read(monkeypatch, work.data("b.h5", *classes(50, seed=1)), skipped=1)
+    rewritten_while_read(monkeypatch, work.data("b.h5", *classes(50, seed=1)), skipped=1 + (part == "validation"))
     work.config(solver={"ridge": [0.1, 1]}, **{f"data__{part}": "b.h5"}).run("train").refused(
         "b.h5", "while it was read"
     )

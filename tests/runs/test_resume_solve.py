@@ -93,8 +93,8 @@ def test_a_stop_in_the_search_keeps_the_ridges_that_were_tried(work, stop_after,
     work.assert_exact()
 
 
-def test_a_tuned_run_ends_in_a_state_that_the_first_release_reads(work):
+def test_a_tuned_run_leaves_one_record_for_each_bundle(work):
     work.config(solver__ridge="auto").train()
     manifest = json.loads((work.state / "manifest.json").read_text())
-    assert manifest["format_version"] == 1 and len(list(work.state.glob("*/record*"))) == 2
-    assert (work.state / manifest["finished"]["sums"]["folder"] / "record.npz").is_file()
+    named = {work.state / one["folder"] / one["record"] for one in map(manifest["finished"].get, ("sums", "factor"))}
+    assert set(work.state.glob("*/record*")) == named

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from typing import get_args
 
 import h5py
@@ -12,7 +13,7 @@ import elmmpi
 from elmmpi.network import checked
 from elmmpi.serving import export, graph
 from elmmpi.settings.schema import Activation
-from tests.support import classes, targets
+from tests.support import classes, images, targets
 
 PRECISIONS = [("single", 1e-4), ("double", 1e-9)]
 
@@ -128,3 +129,49 @@ def test_a_file_that_fails_its_check_is_not_put_in_place(work):
         work.command("export", work.model, "--out", out).refused(phrase)
     work.command("export", "a.h5", "--out", "m.onnx").refused("not an elmmpi model")
     assert work.contents() == before and not list(work.folder.glob(".*partial"))
+
+
+@pytest.mark.parametrize("precision", ["single", "double"])
+@pytest.mark.parametrize(
+    ("task", "labels", "none"),
+    [
+        ("classification", ("a", "b"), ""),
+        ("classification", (1, 2), -(2**63)),
+        ("classification", (False, True), None),
+        ("multilabel", (0, 1), -128),
+        ("regression", (0.0, 1.0), np.nan),
+    ],
+)
+def test_a_row_that_predict_refuses_gets_no_answer(work, task, labels, none, precision):
+    x, y = classes(211, labels=labels)
+    work.data("a.h5", x, y)
+    work.config(task=task, data__scale="quantile").train()
+    rows = x[:4].copy()
+    rows[[0, 1, 2], [4, 0, 2]] = np.nan, np.inf, -np.inf
+    if none is None:
+        with pytest.raises(Exception, match="out of data bounds"):
+            served(work, rows, "--precision", precision)
+        return
+    found = served(work, rows, "--precision", precision)[0]
+    assert np.isnan(found["scores"][:3]).all() and np.isnan(found.get("probabilities", found["scores"])[:3]).all()
+    np.testing.assert_equal(found["prediction"][:3].ravel().tolist(), [none] * 3)
+    np.testing.assert_allclose(found["scores"][3:], work.reference().scores(rows[3:]), atol=1e-4)
+
+
+def test_a_convolution_has_no_product_that_older_runtimes_would_fuse_and_takes_no_rows(work):
+    work.data("a.h5", *images(40))
+    work.config(data__convolve=True).train()
+    assert served(work, np.zeros((0, 42)), "--precision", "double")[0]["scores"].shape == (0, 2)
+    nodes = onnx.load(work.folder / "m.onnx").graph.node
+    turned = {node.output[0] for node in nodes if node.op_type == "Transpose"}
+    assert not [node for node in nodes if node.op_type == "MatMul" and turned & set(node.input)]
+
+
+def test_distances_are_checked_a_few_rows_at_a_time(work):
+    work.data("a.h5", *classes(50, inputs=400))
+    work.config(neurons=300, network__activation="gaussian_l1").train()
+    tracemalloc.start()
+    work.command("export", work.model, "--out", "m.onnx").ok()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * 200 * 400 * 300 * 2 / 3

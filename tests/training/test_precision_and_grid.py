@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import elmmpi
-from tests.support import classes
+from elmmpi.backend import blas
+from tests.support import classes, targets
 
 
 def true_error(work, x):
@@ -50,3 +51,17 @@ def test_a_grid_checkpoints_and_another_grid_grows_its_state(work):
     assert "on 211 rows" in work.run("grow", "--to", 31, ranks=3).ok().out.splitlines()[1]
     work.assert_exact()
     work.run("train").refused("does not divide")
+
+
+def test_the_stated_rounding_error_holds_where_a_product_keeps_one_running_sum(work, monkeypatch):
+    def as_on_a_gpu(a, b, out, scale=1.0, keep=1.0, usual=blas.add_product):
+        if out.dtype != np.float32:
+            usual(a, b, out, scale, keep)
+        else:
+            out[:] = scale * np.cumsum(a[:, :, None] * b[:, None], axis=0)[-1] + (keep * out if keep else 0)
+
+    work.data("a.h5", *targets(16_384, outputs=1))
+    exact = elmmpi.fit(work.config(neurons=60, task="regression").path).scores(x := work.rows["a.h5"][0])
+    monkeypatch.setattr(blas, "add_product", as_on_a_gpu)
+    mixed = elmmpi.fit(work.config("a.h5", 60, "regression", solver__precision="mixed", layout__chunk_rows=8192).path)
+    assert mixed.record["metrics"]["train"]["rounding_error"] > np.std(mixed.scores(x) - exact) / exact.std() / 4

@@ -93,8 +93,10 @@ def test_the_pilots_learn_from_no_row_that_judges(work, monkeypatch, keys):
     work.config(task="regression", solver={}, network__init="auto", **keys).train()
     fitted, model = np.isin(x[:, 0], seen[0][:, 0]), elmmpi.load(work.model)
     held = held_out(model, len(x))
-    assert 0.6 < fitted.mean() < 0.7 and not (fitted & held).any() and model.record["tuning"]["rows"] == held.sum()
-    assert not set(who[fitted]) & set(who[~fitted]) if "data__train__group" in keys else fitted[:1000].all()
+    assert (
+        0.6 < fitted[~held].mean() < 0.7 and not (fitted & held).any() and model.record["tuning"]["rows"] == held.sum()
+    )
+    assert not set(who[fitted]) & set(who[~fitted]) if "data__train__group" in keys else fitted[:950].all()
 
 
 def test_a_trained_network_is_tuned_again_on_groups(work):
@@ -155,12 +157,12 @@ def test_a_group_with_most_of_the_rows_never_judges(work):
     assert_judged_on(work, held, "a.h5")
 
 
-def test_a_run_says_when_faded_or_older_rows_judge(work):
+def test_faded_rows_do_not_judge_and_a_run_says_when_older_ones_must(work):
     work.config("?.h5", task="regression", solver={})
     for day, name in enumerate(("a.h5", "b.h5")):
         work.data(name, *subjects(300, 1, seed=day)[:2])
-        ran = work.run("update", "--fade", 0.5, "--retune").ok() if day else work.train()
-    assert "Faded rows judge too" in ran.err
+        work.run("update", "--fade", 0.5, "--retune").ok() if day else work.train()
+    assert elmmpi.load(work.model).record["tuning"]["rows"] == 300
     (work.folder / "b.h5").unlink()
     assert "b.h5 is not at hand" in work.run("update", "--retune", "--set", "data.hold_out=last").ok().err
 

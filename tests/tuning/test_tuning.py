@@ -13,7 +13,7 @@ from elmmpi.parallel import signals, spans
 from elmmpi.solver.primal import RowAdder
 from elmmpi.solver.search import search_ridge
 from elmmpi.tuning import search_plan
-from tests.support import classes, targets
+from tests.support import classes, held_out, targets
 
 AUTO = {"solver": {}}
 
@@ -163,17 +163,17 @@ def test_a_best_ridge_at_the_edge_of_the_list_gets_a_warning(work):
 
 
 @pytest.mark.parametrize(("neurons", "hold_out"), [(23, False), (23, True), (400, False), (400, True)])
-def test_the_ridge_stays_and_the_rest_goes_stale_until_a_retune(work, request, neurons, hold_out):
+def test_the_ridge_stays_and_the_calibration_is_renewed_until_a_retune(work, request, neurons, hold_out):
     if hold_out:
         request.getfixturevalue("always_hold_out")
     work.config("?.h5", neurons, **AUTO).train()
-    chosen, (x, _) = work.reference().ridge, work.rows["a.h5"]
+    chosen = work.reference().ridge
     work.data("b.h5", *classes(300, seed=1))
     work.run("update").ok()
-    work.run("grow", "--to", neurons + 200).ok()
+    work.run("grow", "--to", neurons + 20).ok()
     assert work.reference().ridge == chosen and "stale" in work.command("info", "model.h5").ok().out
-    with pytest.warns(UserWarning, match="stale"):
-        elmmpi.load(work.model).predict_proba(x)
+    assert record(work)["stale"] == ["ridge_curve"] and record(work)["size_curve"][-1]["neurons"] == neurons + 20
+    work.assert_exact("a.h5", "b.h5")
     work.run("update", "--retune").ok()
     assert work.reference().ridge != chosen and not record(work)["stale"]
     work.assert_exact("a.h5", "b.h5")
@@ -262,14 +262,15 @@ def test_a_model_without_calibration_says_so(work):
     assert work.reference().ridge == 0.1 and elmmpi.load(work.model).calibration.status == "fresh"
 
 
-def test_copies_of_rows_do_not_mislead_the_search_unnoticed(work, request):
+def test_copies_of_rows_do_not_mislead_the_search(work, request):
     x, y = targets(100)
     work.data("a.h5", x, y, w=np.full(100, 2))
     expected = elmmpi.fit(work.config(neurons=150, task="regression", data__train__weight="w", **AUTO).path).ridge
     work.data("a.h5", np.tile(x, (2, 1)), np.tile(y, (2, 1)))
     assert elmmpi.fit(work.config(neurons=150, task="regression", **AUTO).path).ridge == expected
     request.getfixturevalue("always_hold_out")
-    assert "100% of the rows occur more than once" in work.train().err
+    held = held_out(elmmpi.fit(work.path), 200)
+    assert 6 < held.sum() < 40 and (held[:100] == held[100:]).all()
 
 
 @pytest.mark.parametrize("count", [60, 400])

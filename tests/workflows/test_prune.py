@@ -71,13 +71,13 @@ def test_twin_and_useless_neurons_are_chosen_alike_on_any_ranks(work):
         assert all(neuron - 5 in order for neuron in order if neuron >= 5) and set(order[:3]) == {0, 1, 2}
 
 
-def test_it_is_calibrated_on_validation_rows_or_marked_as_stale(work):
+def test_it_is_calibrated_on_validation_rows_or_has_no_intervals(work):
     work.data("a.h5", *targets(211))
     work.data("b.h5", *targets(90, seed=1))
     work.config(task="regression", neurons=60, solver={"ridge_per_target": True}).train()
     work.run("prune", "--to", 15, "--out", "small.h5").ok()
     x, y = work.rows["b.h5"]
-    with pytest.warns(UserWarning, match="stale.*data.validation"):
+    with pytest.raises(elmmpi.InputError, match=r"no intervals.*data\.validation"):
         elmmpi.load(work.folder / "small.h5").predict_interval(x)
     work.run("prune", "--to", 15, "--out", "small.h5", "--set", "data.validation=b.h5").ok()
     small = elmmpi.load(work.folder / "small.h5")
@@ -112,3 +112,13 @@ def test_bad_requests_are_refused_and_nothing_is_lost(work):
     for out, phrase in (("model.h5", "also an input"), ("other.h5", "something else"), ("b.h5", "something else")):
         work.run("prune", "--to", 5, "--out", out).refused(phrase)
     assert work.contents() == before
+
+
+def test_the_unit_of_a_target_has_no_say(work):
+    (x, y), orders = targets(211), []
+    for units in ([1, 1], [1e6, 1e-3]):
+        work.data("a.h5", x, np.column_stack([y * units, np.full(211, 7.0)]))
+        work.config(task="regression", neurons=60).train()
+        work.run("prune", "--to", 15, "--out", "small.h5").ok()
+        orders.append(elmmpi.load(work.folder / "small.h5").record["pruning"]["order"])
+    assert orders[0] == orders[1]

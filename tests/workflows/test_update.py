@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 
 from elmmpi.data.data_file import DataFile
@@ -131,3 +132,48 @@ def test_new_files_may_begin_to_skip_missing_values(work):
     work.rows["b.h5"] = x, y
     work.config("?.h5", data__missing="skip").run("update").ok()
     work.assert_exact("a.h5", "b.h5")
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.launches)])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"data__scale": "quantile"},
+        {"data__scale": "minmax", "network__init": "auto"},
+        {"solver__form": "dual"},
+        {"solver__method": "iterative"},
+    ],
+    ids=str,
+)
+def test_a_column_that_was_constant_is_learnt_once_it_varies(work, opened, keys, ranks):
+    def rows(seed, share):
+        x = np.random.default_rng(seed).standard_normal((300, 4))
+        x[:, 2], x[:, 3] = 5, 1000 + 0.01 * (np.arange(300) < share * 300)
+        return x, x[:, 0] + 500 * (x[:, 3] - 1000)
+
+    work.data("a.h5", *rows(0, 0))
+    work.config("?.h5", 40, "regression", **keys).train()
+    work.data("b.h5", *rows(1, 0.5))
+    opened.clear()
+    assert "learnt from here on: column 3." in work.run("update", ranks=ranks).ok().err
+    assert "a.h5" not in opened or "solver__method" in keys
+    for _ in range(2):
+        work.assert_exact("a.h5", "b.h5", tolerance=1e-8)
+        (x, y), reference = rows(2, 0.5), work.reference()
+        assert np.std(reference.scores(x)[:, 0] - y) < 0.2 * y.std()
+        assert reference.groups[0][1][3].all() and not reference.groups[0][1][2].any()
+        work.run("grow", "--to", 55, ranks=ranks).ok()
+
+
+def test_train_does_not_replace_sums_whose_files_are_gone(work):
+    work.config("?.h5").train()
+    (work.folder / "a.h5").rename(work.folder / "b.h5")
+    work.train()
+    work.data("c.h5", *classes(60, seed=1))
+    (work.folder / "b.h5").unlink()
+    before = work.contents()
+    work.run("train").refused("files that are gone", "b.h5", "update", "--restart")
+    assert work.contents() == before
+    work.train("--restart")
+    work.assert_exact("c.h5")
