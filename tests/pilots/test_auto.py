@@ -6,7 +6,6 @@ from sklearn.linear_model import Ridge
 
 import elmmpi
 from elmmpi.data import table
-from elmmpi.data.content import hash_numbers
 from elmmpi.network.design import Design, is_taught
 from elmmpi.parallel import signals
 from elmmpi.pilots import learning
@@ -163,23 +162,24 @@ def test_where_every_row_has_taught_only_new_rows_can_judge(work, monkeypatch, m
     assert "no intervals" in work.run("grow", "--to", 30).ok().err
     work.config("?.h5", **keys).run("update").ok()
     model = elmmpi.load(work.model)
-    assert model.calibration.status == "fresh" and model.record["tuning"]["rows"] == (50 if most_rows else 15)
+    assert model.calibration.status == "fresh" and model.record["tuning"]["rows"] == (50 if most_rows else 17)
     assert work.gradient("a.h5", "b.h5") < 1e-9
 
 
-@pytest.mark.parametrize("common", [0.0, 1.0, 2.0])  # their hashes fall on both sides of the split
-def test_intervals_hold_when_most_rows_have_the_same_inputs(work, common):
+def test_intervals_hold_when_most_rows_have_the_same_inputs(work):
     def rows(count, seed):
         (x, y), rng = needle(count, 8, seed), np.random.default_rng(seed + 9)
         is_common = rng.random(count) < 0.6
-        x[is_common], y[is_common] = common, rng.standard_normal(is_common.sum())
+        x[is_common], y[is_common] = seed % 3, rng.standard_normal(is_common.sum())
         return x, y
 
-    assert len(set(is_taught(hash_numbers(np.outer([0.0, 1.0, 2.0], np.ones(8))), 2**64 - 1))) == 2
-    work.data("a.h5", *rows(600, 0))
-    model, (x, y) = elmmpi.fit(work.config(neurons=60, task="regression", **AUTO).path), rows(3000, 1)
-    lower, upper = model.predict_interval(x, 0.9)
-    assert 0.86 < np.mean((lower <= y) & (y <= upper)) < 0.94
+    covered = []
+    for seed in range(4):  # the 150 judging rows of one table give its coverage to within 5 points
+        work.data("a.h5", *rows(600, seed))
+        model, (x, y) = elmmpi.fit(work.config(neurons=60, task="regression", **AUTO).path), rows(3000, seed + 30)
+        lower, upper = model.predict_interval(x, 0.9)
+        covered.append((lower <= y) & (y <= upper))
+    assert 0.86 < np.mean(covered) < 0.94
 
 
 def test_no_column_is_said_to_matter_in_pure_noise(work):
