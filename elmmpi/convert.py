@@ -45,7 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         from elmmpi.sheets.splits import Split
 
         split = Split(arguments.test_fraction, arguments.seed, arguments.test_last) if arguments.test_fraction else None
-        return render(convert(conversion_from(arguments), arguments.out, arguments.like, split))
+        from elmmpi.sheets.convert import like_of
+
+        like = like_of(arguments.like) if arguments.like else None
+        return render(convert(conversion_from(arguments), arguments.out, like, split))
 
     return run_alone(work)
 

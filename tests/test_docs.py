@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import elmmpi
-from elmmpi.settings.schema import Activation
+from elmmpi.settings.schema import ActivationName
 from tests.support import ROOT, finish, launch, on_ranks, start
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -106,7 +106,7 @@ def test_the_numpy_program_predicts_as_elmmpi_does(shape, data, steps, plain_sco
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         file["X"], file["y"] = x, random.normal(size=(120, 2))
     image = {"image_shape": list(shape)} if "convolve" in data else {}
-    activations = [name for name in get_args(Activation) if steps or not name.startswith("gaussian_")]
+    activations = [name for name in get_args(ActivationName) if steps or not name.startswith("gaussian_")]
     model = elmmpi.fit(
         {
             "task": "regression",

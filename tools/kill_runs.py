@@ -72,7 +72,7 @@ class Scene:
             if not unfinished.sums:
                 return "scan"
             job = StateFolder(self.bench.scratch / "model.state").snapshot(unfinished.sums).job
-            if job.iteration and (job.iteration.draw or (job.iteration.descent and job.iteration.descent.sweep)):
+            if job.iteration and (job.iteration.leverage_pass or (job.iteration.cg and job.iteration.cg.sweep)):
                 return "a pass"
             return "stream or tune" if job.passes or job.search else "solve or write"
         return "no checkpoint"

@@ -9,7 +9,7 @@ import numpy as np
 
 from elmmpi.backend import blas
 from elmmpi.backend.activations import ACTIVATIONS, Neurons, distances
-from elmmpi.backend.sweeper import Join, Spread, Sweeper
+from elmmpi.backend.sweeper import Join, Kernel, ThreadMap
 from elmmpi.parallel import spans
 
 Array = Any
@@ -31,9 +31,9 @@ class Backend:
     piece_values = 2**18
     """How many an input step should work on at once."""
 
-    def __init__(self, dtype: type = np.float64, spread: Callable[..., Iterable[None]] = map) -> None:
-        """`dtype` is that of the products that make the sums. `spread` is a `map` that may use threads."""
-        self.dtype, self._spread, self._earlier_flops = dtype, spread, blas.flops_done()
+    def __init__(self, dtype: type = np.float64, thread_map: Callable[..., Iterable[None]] = map) -> None:
+        """`dtype` is that of the products that make the sums. `thread_map` is a `map` that may use threads."""
+        self.dtype, self._thread_map, self._earlier_flops = dtype, thread_map, blas.flops_done()
 
     @property
     def flops(self) -> float:
@@ -61,9 +61,9 @@ class Backend:
     def wait(self, meanwhile: Callable[[], None]) -> None:
         """Until the device has done all that it was given, so that a `get` need not wait."""
 
-    def sweeper(self, groups: Sequence[Neurons], dtype: type, spread: Spread, threads: int, join: Join) -> Sweeper:
+    def kernel(self, groups: Sequence[Neurons], dtype: type, thread_map: ThreadMap, threads: int, join: Join) -> Kernel:
         """Makes the iterative method's passes."""
-        return Sweeper(groups, dtype, spread, threads, join)
+        return Kernel(groups, dtype, thread_map, threads, join)
 
     def symmetric(self, tile: Array) -> Array:
         """The whole of a diagonal tile, of which only the upper triangle has meaning."""
@@ -142,7 +142,7 @@ class Backend:
             if row_scale is not None:
                 piece *= row_scale[rows, None]
 
-        list(self._spread(finish, _pieces(out)))
+        list(self._thread_map(finish, _pieces(out)))
 
 
 class _NumPy(Backend):

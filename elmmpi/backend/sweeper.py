@@ -13,7 +13,7 @@ from elmmpi.parallel.spans import Span
 _PIECE_BYTES = 2**20
 _LEAST_ROWS = 64
 _BLOCK_NEURONS = 8192
-Spread = Callable[..., Iterable[np.ndarray]]
+ThreadMap = Callable[..., Iterable[np.ndarray]]
 """A `map` that may use threads, in each of which BLAS starts no further ones."""
 Join = Callable[[np.ndarray], np.ndarray] | None
 
@@ -44,11 +44,11 @@ class _Block:
         ACTIVATIONS[self.neurons.activation](h)
 
 
-class Sweeper:
+class Kernel:
     """All arrays are the host's. If other ranks hold the rest of the layer, `join` adds up their scores."""
 
-    def __init__(self, groups: Sequence[Neurons], dtype: type, spread: Spread, threads: int, join: Join) -> None:
-        self._dtype, self._spread, self._threads, self._join = dtype, spread, threads, join
+    def __init__(self, groups: Sequence[Neurons], dtype: type, thread_map: ThreadMap, threads: int, join: Join) -> None:
+        self._dtype, self._thread_map, self._threads, self._join = dtype, thread_map, threads, join
         self._blocks: list[_Block] = []
         self._neurons = 0
         widest = min(_BLOCK_NEURONS, sum(map(len, groups)) // threads + 1) if join else _BLOCK_NEURONS
@@ -61,7 +61,7 @@ class Sweeper:
         """(k, c): H·vectors"""
         return self._run(z, vectors, None)[0]
 
-    def there_and_back(
+    def forward_backward(
         self, z: np.ndarray, vectors: np.ndarray, y: np.ndarray, weight: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The (k, c) scores H·vectors, and the (m, c) values of Hᵀ·weight·(y − scores)."""
@@ -69,8 +69,8 @@ class Sweeper:
         size = np.maximum(abs(vectors).max(axis=0, initial=1e-300), abs(y).max(axis=0, initial=0))
         heaviest = weight.max(initial=1e-300)
         wanted = (y / size).astype(self._dtype), (weight[:, None] / heaviest).astype(self._dtype)
-        scores, pulled = self._run(z, vectors / size, wanted)
-        return scores * size, pulled * (size * heaviest)
+        scores, gradient = self._run(z, vectors / size, wanted)
+        return scores * size, gradient * (size * heaviest)
 
     @np.errstate(all="ignore")  # the sums are checked for overflow
     def _run(
@@ -85,11 +85,11 @@ class Sweeper:
         fitting = _PIECE_BYTES // (scores.itemsize * max(self._neurons, 1))
         height = max(rows, 1) if self._join else max(fitting, _LEAST_ROWS, z.shape[1] + outputs)
         lanes = spans.split([(0, rows)], 1 if self._join else self._threads)
-        outer, inner = (map, self._spread) if self._join or self._threads == 1 else (self._spread, map)
+        outer, inner = (map, self._thread_map) if self._join or self._threads == 1 else (self._thread_map, map)
 
         @np.errstate(all="ignore")
         def lane(share: list[Span]) -> np.ndarray:
-            pulled = np.zeros_like(vectors)
+            gradient = np.zeros_like(vectors)
             room = [np.empty((min(height, rows), block.matrix.shape[1]), self._dtype) for block in self._blocks]
 
             @np.errstate(all="ignore")
@@ -98,7 +98,7 @@ class Sweeper:
                 return h @ vectors[block.columns]
 
             def back(block: _Block, h: np.ndarray) -> np.ndarray:
-                return np.add(part := pulled[block.columns], h.T @ residuals, out=part)
+                return np.add(part := gradient[block.columns], h.T @ residuals, out=part)
 
             for start, stop in spans.pieces(share, height):
                 piece, h = slice(start, stop), [buffer[: stop - start] for buffer in room]
@@ -108,7 +108,7 @@ class Sweeper:
                 if wanted:
                     residuals = wanted[1][piece] * (wanted[0][piece] - scores[piece])
                     list(inner(back, self._blocks, h))
-            return pulled
+            return gradient
 
-        pulled = np.sum(list(outer(lane, lanes)), axis=0, dtype=float)
-        return scores.astype(float), pulled
+        gradient = np.sum(list(outer(lane, lanes)), axis=0, dtype=float)
+        return scores.astype(float), gradient

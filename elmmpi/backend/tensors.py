@@ -12,8 +12,8 @@ import torch
 from elmmpi.backend import blas
 from elmmpi.backend.activations import RADIAL, Neurons
 from elmmpi.backend.cpu import Array, Backend
-from elmmpi.backend.device_sweeper import STEP_VALUES, DeviceSweeper
-from elmmpi.backend.sweeper import Join, Spread, Sweeper
+from elmmpi.backend.device_sweeper import STEP_VALUES, DeviceKernel
+from elmmpi.backend.sweeper import Join, Kernel, ThreadMap
 
 # PyTorch has no syrk, so a wider tile on the diagonal is halved, and its lower quarter left out.
 _WIDEST_SQUARE = 1024
@@ -88,8 +88,8 @@ class Tensors(Backend):
         """Column-major. It waits for the device, so MPI never sends what is not there yet."""
         return self._download(array, self._staging(array.shape, array.dtype, by_columns=True)).numpy()
 
-    def sweeper(self, groups: Sequence[Neurons], dtype: type, spread: Spread, threads: int, join: Join) -> Sweeper:
-        return DeviceSweeper(self, groups, dtype, join)
+    def kernel(self, groups: Sequence[Neurons], dtype: type, thread_map: ThreadMap, threads: int, join: Join) -> Kernel:
+        return DeviceKernel(self, groups, dtype, join)
 
     def symmetric(self, tile: Array) -> Array:
         return tile.triu() + tile.triu(1).T

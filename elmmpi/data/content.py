@@ -52,11 +52,11 @@ def row_hashes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         of_y = np.array([xxhash.xxh3_64_intdigest(text.encode()) for text in texts], np.uint64)[inverse]
     else:
         of_y = hash_numbers(rows.y)
-    return of_x, mixed(mixed(mixed(of_x) + of_y) + hash_numbers(rows.weight[:, None]))
+    return of_x, splitmix64(splitmix64(splitmix64(of_x) + of_y) + hash_numbers(rows.weight[:, None]))
 
 
 def positioned(hashes: np.ndarray, start: int) -> np.ndarray:
-    return mixed(hashes + mixed(np.arange(start + 1, start + 1 + len(hashes), dtype=np.uint64)))
+    return splitmix64(hashes + splitmix64(np.arange(start + 1, start + 1 + len(hashes), dtype=np.uint64)))
 
 
 def hash_numbers(values: np.ndarray) -> np.ndarray:
@@ -64,15 +64,15 @@ def hash_numbers(values: np.ndarray) -> np.ndarray:
     bits = values.astype(float, order="C").view(np.uint64)
     # The bits of a small number are all at the top, where a product would drop most of them.
     bits ^= bits >> np.uint64(32)
-    return mixed(np.einsum("ij,j->i", bits, _column_keys(values.shape[1])))
+    return splitmix64(np.einsum("ij,j->i", bits, _column_keys(values.shape[1])))
 
 
 @cache
 def _column_keys(width: int) -> np.ndarray:
-    return mixed(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
+    return splitmix64(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
 
 
-def mixed(words: np.ndarray) -> np.ndarray:
+def splitmix64(words: np.ndarray) -> np.ndarray:
     """SplitMix64's finaliser: a one-to-one map in which every bit affects every other."""
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

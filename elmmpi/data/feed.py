@@ -19,7 +19,7 @@ class Feed:
 
     So all ranks decompress at once, and a chunk of the file is split between ranks only where two shares meet.
     The ranks of a `group` all get the same chunks; other groups of the `team` get other rows, in as many chunks.
-    A fault in reading is noted in the team, and nothing may be kept before the team's next `agree`.
+    A fault in reading is noted in the team, and nothing may be kept before the team's next `raise_if_any_failed`.
     """
 
     def __init__(self, team: Team, group: Team, table: Table, rows: Spans, encoding: Encoding, chunk_rows: int) -> None:
@@ -39,7 +39,7 @@ class Feed:
         rest = (
             spans.portion(share, self._done * self._slice, self._sizes[rank]) for rank, share in self._shares.items()
         )
-        return spans.joined(chain.from_iterable(rest))
+        return spans.union(chain.from_iterable(rest))
 
     def positions(self) -> np.ndarray:
         """In the table, of the rows of the last chunk."""
@@ -77,7 +77,7 @@ class Feed:
         try:
             is_read = next(filled, False)
         except ElmError as error:
-            self._team.note(error)
+            self._team.defer_error(error)
         if not is_read:
             mine.values[:] = 0
         counts = [count * chunk.values.shape[1] for count in self._counts(step)]

@@ -34,7 +34,7 @@ def spread_blocks(among: Spans, count: int, classes: int = 1) -> Spans:
     blocks = max(count // length, 1)
     edges = np.arange(blocks + 1) * rows // blocks
     starts = edges[:-1] + np.random.Generator(np.random.PCG64(0)).integers(np.diff(edges) - length + 1)
-    return spans.joined(
+    return spans.union(
         span for part in spans.portions(among, ((at, at + length) for at in starts.tolist())) for span in part
     )
 

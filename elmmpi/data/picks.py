@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from elmmpi.data.content import mixed
+from elmmpi.data.content import splitmix64
 from elmmpi.data.table import Block, Table
 from elmmpi.parallel import spans
 from elmmpi.parallel.spans import Spans
 
 
 @dataclass(frozen=True)
-class Picks:
+class RowSample:
     """The first `whole` rows as they are, and then some of the others, each of which stands for many."""
 
     covered: int
@@ -29,21 +29,23 @@ class Picks:
         return self.whole + len(self.rows)
 
     @classmethod
-    def everything(cls, rows: int) -> "Picks":
+    def everything(cls, rows: int) -> "RowSample":
         return cls(rows, rows, drawn_for=rows)
 
     @classmethod
-    def blindly(cls, rows: int, count: int) -> "Picks":
+    def blindly(cls, rows: int, count: int) -> "RowSample":
         """One row from each of `count` stretches, since files are often sorted."""
         edges = np.linspace(0, rows, min(count, rows) + 1).round().astype(np.int64)
         lengths = np.diff(edges)
-        return cls(rows, 0, edges[:-1] + (lots(edges[1:], rows) * lengths).astype(np.int64), lengths.astype(float))
+        return cls(
+            rows, 0, edges[:-1] + (uniform_hash(edges[1:], rows) * lengths).astype(np.int64), lengths.astype(float)
+        )
 
     def among(self, rows: Spans) -> Spans:
         """Which of the picks lie in these rows of the table."""
         edges = np.array(rows, np.int64).reshape(-1, 2)
         before = np.minimum(edges, self.whole) + np.searchsorted(self.rows, edges)
-        return spans.joined((start, stop) for start, stop in before.tolist())
+        return spans.union((start, stop) for start, stop in before.tolist())
 
     def factors_of(self, rows: np.ndarray) -> np.ndarray:
         """0 for a row that is not picked."""
@@ -53,26 +55,29 @@ class Picks:
         return found
 
 
-def lots(rows: np.ndarray, seed: int) -> np.ndarray:
+def uniform_hash(rows: np.ndarray, seed: int) -> np.ndarray:
     """A number in [0, 1) for each position, whichever rank asks."""
-    return (mixed(mixed(rows.astype(np.uint64)) + np.uint64(seed)) >> np.uint64(11)) / 2.0**53
+    return (splitmix64(splitmix64(rows.astype(np.uint64)) + np.uint64(seed)) >> np.uint64(11)) / 2.0**53
 
 
-class Picked(Table):
+class SampledTable(Table):
     """A table of the picks alone, in which they are counted from 0."""
 
-    def __init__(self, table: Table, picks: Picks) -> None:
+    def __init__(self, table: Table, row_sample: RowSample) -> None:
         super().__init__(table.files, table.skip_missing, table.fades)
-        self._picks = picks
+        self._row_sample = row_sample
 
     def blocks(self, wanted: Spans) -> Generator[Block, None, None]:
-        picks = self._picks
-        yield from super().blocks(spans.within(wanted, 0, picks.whole))
-        places = spans.within(wanted, picks.whole, len(picks))
-        stretches = [(int(picks.rows[a - picks.whole]), int(picks.rows[b - 1 - picks.whole]) + 1) for a, b in places]
+        row_sample = self._row_sample
+        yield from super().blocks(spans.within(wanted, 0, row_sample.whole))
+        places = spans.within(wanted, row_sample.whole, len(row_sample))
+        stretches = [
+            (int(row_sample.rows[a - row_sample.whole]), int(row_sample.rows[b - 1 - row_sample.whole]) + 1)
+            for a, b in places
+        ]
         for block in super().blocks(stretches):
             first = self.edges[block.file] + block.start
-            own = slice(*np.searchsorted(picks.rows, [first, first + len(block.skipped)]))
-            rows = block.rows[taken := picks.rows[own] - first]
-            weighted = replace(rows, weight=rows.weight * picks.factors[own])
+            own = slice(*np.searchsorted(row_sample.rows, [first, first + len(block.skipped)]))
+            rows = block.rows[taken := row_sample.rows[own] - first]
+            weighted = replace(rows, weight=rows.weight * row_sample.factors[own])
             yield replace(block, rows=weighted, skipped=block.skipped[taken])

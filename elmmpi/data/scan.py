@@ -31,7 +31,7 @@ class Findings:
     def __add__(self, other: "Findings") -> "Findings":
         samples = self.samples + other.samples
         return Findings(
-            spans.joined(self.rows + other.rows),
+            spans.union(self.rows + other.rows),
             {file: self.content(file) + other.content(file) for file in sorted(self.contents | other.contents)},
             merged(self.inputs, other.inputs),
             [pooled(samples)] if samples else [],
@@ -58,15 +58,15 @@ class Scan:
         with closing(table.blocks(share)) as blocks:
             for step in range(count):
                 try:
-                    if not team.in_trouble and (block := next(blocks, None)):
+                    if not team.has_failed and (block := next(blocks, None)):
                         self._add(block)
                 except ElmError as error:
-                    team.note(error)
+                    team.defer_error(error)
                 yield table.rows - spans.total(remaining) * (count - step - 1) // count
 
     def findings(self) -> Findings:
         """Of all ranks so far. Collective."""
-        self._team.agree()
+        self._team.raise_if_any_failed()
         return self._before + self._team.reduce(Findings() + self._mine, Findings.__add__)
 
     def _add(self, block: Block) -> None:
@@ -87,7 +87,7 @@ class Scan:
             )
         mine.contents[block.file] = content
         start = self._table.edges[block.file] + block.start
-        mine.rows = spans.joined([*mine.rows, (start, start + len(counts))])
+        mine.rows = spans.union([*mine.rows, (start, start + len(counts))])
         if len(rows.x):
             mine.inputs = merged(mine.inputs, Moments.of(rows.x, rows.weight))
             hashes = np.column_stack([of_x[counts], of_rows[counts], np.ones(len(rows.x), np.uint64)])

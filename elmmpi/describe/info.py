@@ -159,8 +159,8 @@ def _describe_state(path: Path) -> Lines:
             job = state.snapshot(unfinished.sums).job
             left = counted(sum(spans.total(one.spans) for one in job.passes), AXIS_WORDS[job.run.form][1])
             stage = f"for {counted(job.run.neurons, 'neuron')}, with {left} left to stream"
-            if job.iteration and (descent := job.iteration.descent) and descent.errors:
-                stage = f"at an error of {descent.errors[-1]:.1e}, in pass {job.iteration.passes + 1}"
+            if job.iteration and (cg := job.iteration.cg) and cg.errors:
+                stage = f"at an error of {cg.errors[-1]:.1e}, in pass {job.iteration.passes + 1}"
         lines.append(("Unfinished", f"{unfinished.request['command']} {stage}, after {duration(unfinished.seconds)}"))
     return lines
 

@@ -57,7 +57,7 @@ class Dual(Form):
         run, span, self._packed = job.run, sums.gram.tiling.block(sums.team.rank), []
         self._rows, done = OwnRows(span, run.encoding.blank(span[1] - span[0])), 0
         with sums.team.together():
-            for block in table.blocks(spans.joined([span])):
+            for block in table.blocks(spans.union([span])):
                 run.encoding.encode(
                     block.rows, self._rows.chunk[done : done + len(block.skipped)], backend=hidden.backend
                 )
@@ -70,7 +70,7 @@ class Dual(Form):
         adder, left = NeuronAdder(self.sums, schedule, hidden, self._rows), list(current.spans)
 
         def steps() -> Generator[int, None, None]:
-            for span, neurons in hidden.pieces(current.spans, hidden.depth, hidden.backend.dtype):
+            for span, neurons in hidden.pieces(current.spans, hidden.chunk_rows, hidden.backend.dtype):
                 adder.add(span, neurons)
                 left[:] = spans.without(left, [span])
                 yield spans.total(left)

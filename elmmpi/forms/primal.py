@@ -71,7 +71,7 @@ class Primal(Form):
 
     def steps(self, current: Pass, schedule: Schedule) -> Steps:
         hidden, encoding = self.hidden, self.run.encoding
-        feed = Feed(self.sums.team, hidden.team, self.summed, current.spans, encoding, hidden.depth)
+        feed = Feed(self.sums.team, hidden.team, self.summed, current.spans, encoding, hidden.chunk_rows)
         adder = RowAdder(self.sums, schedule, current.sign, hidden, encoding)
 
         def steps() -> Generator[int, None, None]:
@@ -112,7 +112,7 @@ def _other_rows(run: Run, source: Source, shift: np.ndarray) -> Job:
     had, has, fade = set(old.digests), set(run.digests), run.fade_since(old)
     leaving = tuple(file.faded(fade) for file in old.files if file.digest not in has)
     added = rows_of(run.files, has - had)
-    passes = Pass(added), Pass(spans.joined([(run.rows, run.rows + sum(file.rows for file in leaving))]), sign=-1)
+    passes = Pass(added), Pass(spans.union([(run.rows, run.rows + sum(file.rows for file in leaving))]), sign=-1)
 
     cross, totals = (
         fade * side_for_outputs(run, old, sums)

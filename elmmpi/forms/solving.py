@@ -35,7 +35,7 @@ class Solver(Protocol):
     def form(self) -> Form: ...
 
     @property
-    def spread(self) -> float:
+    def mean_diagonal(self) -> float:
         """As in `System`."""
 
     def attempt(self, ridge: float) -> tuple[Solution, Fit]:
@@ -70,8 +70,8 @@ class SystemSolver:
             self._supply = partial(_read_tiles, self._lean.bundle, "gram")
 
     @property
-    def spread(self) -> float:
-        return self.equations.system.spread
+    def mean_diagonal(self) -> float:
+        return self.equations.system.mean_diagonal
 
     def at_once(self, ridge: float, persist: bool = False) -> Solution:
         """One factorisation over all ranks, with no tree. `persist` is as for `solve_at`."""

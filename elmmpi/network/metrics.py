@@ -108,9 +108,9 @@ class Tally:
         return metrics
 
 
-def squared_error_metrics(errors: np.ndarray, spread: np.ndarray, weight: float) -> Metrics:
+def squared_error_metrics(errors: np.ndarray, total_squares: np.ndarray, weight: float) -> Metrics:
     """RMSE and R² from each target's weighted sums of squared errors and of squared deviations."""
-    r2 = _ratios(spread - errors, spread)
+    r2 = _ratios(total_squares - errors, total_squares)
     per_target = {"rmse": np.sqrt(errors / weight).tolist(), "r2": r2}
     return {"rmse": float(np.sqrt(errors.mean() / weight)), "r2": _mean(r2), "per_target": per_target}
 

@@ -16,7 +16,7 @@ from elmmpi.hdf5.opening import attribute, open_file
 from elmmpi.network import checked
 from elmmpi.network.layer import Layer
 from elmmpi.network.model import Model, ModelOutline
-from elmmpi.network.novelty import DIRECTIONS
+from elmmpi.network.novelty import NOVELTY_PROBES
 from elmmpi.network.record import Record, without_folders
 from elmmpi.network.uncertainty import Calibration
 from elmmpi.parallel import spans
@@ -239,7 +239,7 @@ def _require_fitting(outline: ModelOutline, weights_shapes: list[tuple[int, ...]
     if unknown := {attribute(group, "activation") for group in groups} - ACTIVATIONS.keys():
         raise ValueError(f"its activation '{unknown.pop()}' is unknown")
     neurons, biases = sum(len(group["bias"]) for group in groups), [outline.bias, outline.novelty_bias]
-    widths = [outline.outputs, DIRECTIONS][: 1 + outline.has_novelty]
+    widths = [outline.outputs, NOVELTY_PROBES][: 1 + outline.has_novelty]
     found = [
         outline.steps.scale.shape,
         outline.ridges.shape,

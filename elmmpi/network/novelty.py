@@ -4,7 +4,7 @@ import numpy as np
 
 from elmmpi.parallel import spans
 
-DIRECTIONS = 32
+NOVELTY_PROBES = 32
 """The further outputs from which a row's leverage is estimated, to about a quarter of its size."""
 # Pairs of a and p. The first is about what least squares implies for noisy targets, and stays unless another is better.
 _SHAPES = np.array([(100, 0.5), *((a, p / 8) for a in (0.1, 0.3, 0.6, 1, 2, 4, 10) for p in range(2, 9))])
@@ -15,9 +15,9 @@ _LEAST_FAR, _MANY = 10.0, 0.05
 
 
 def split_off_novelty(outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (k, c) scores and the (k,) novelty, from outputs that end in the `DIRECTIONS`."""
-    along = outputs[:, -DIRECTIONS:]
-    return outputs[:, :-DIRECTIONS], np.einsum("ij,ij->i", along, along)
+    """The (k, c) scores and the (k,) novelty, from outputs that end in the `NOVELTY_PROBES`."""
+    along = outputs[:, -NOVELTY_PROBES:]
+    return outputs[:, :-NOVELTY_PROBES], np.einsum("ij,ij->i", along, along)
 
 
 def usual_and_far(leverage: np.ndarray) -> tuple[float, float]:
@@ -41,8 +41,8 @@ def stretch(widening: np.ndarray, novelty: np.ndarray) -> np.ndarray:
 
 
 def as_sketched(leverage: np.ndarray) -> np.ndarray:
-    """Exact leverages, with the noise that the `DIRECTIONS` will give those of new rows."""
-    return leverage * np.random.default_rng(0).chisquare(DIRECTIONS, len(leverage)) / DIRECTIONS
+    """Exact leverages, with the noise that the `NOVELTY_PROBES` will give those of new rows."""
+    return leverage * np.random.default_rng(0).chisquare(NOVELTY_PROBES, len(leverage)) / NOVELTY_PROBES
 
 
 def scaled_errors(errors: np.ndarray, novelty: np.ndarray, widening: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ class Ballot:
         if self._votes[0]:
             self._votes[0] = 0
             return True
-        self._votes[0] = vote or self._team.in_trouble
+        self._votes[0] = vote or self._team.has_failed
         self._request = self._team.start_sum(self._votes)
         return False
 
@@ -47,13 +47,13 @@ def paced(
         for step in steps:
             yield step
             if ballot.carried(stop_requested() or is_due()):
-                team.agree()
+                team.raise_if_any_failed()
                 save()
                 stop_if_asked(team)
-    team.agree()
+    team.raise_if_any_failed()
 
 
 def stop_if_asked(team: Team) -> None:
     """Collective."""
-    team.note(Stopped() if stop_requested() else None)
-    team.agree()
+    team.defer_error(Stopped() if stop_requested() else None)
+    team.raise_if_any_failed()

@@ -57,9 +57,9 @@ class Schedule:
     def width(self, tiles: list[int]) -> int:
         return int(self._tiling.widths[tiles].sum())
 
-    def buffers(self, depth: int, value_bytes: int, recomputes: bool) -> tuple[int, int, int]:
+    def buffers(self, chunk_rows: int, value_bytes: int, recomputes: bool) -> tuple[int, int, int]:
         """How many panels of its own block it has, how many slots, and the values in a slot."""
-        slot = depth * int(self._tiling.widths[self.passing].max(initial=0))
+        slot = chunk_rows * int(self._tiling.widths[self.passing].max(initial=0))
         slots = min(len(self.passing), 1 if recomputes else panel_slots(slot * value_bytes))
         # With two panels, a rank can start the next chunk while a slower one still fetches the last.
         return 2 if not recomputes and self._tiling.blocks > 1 else 1, slots, slot

@@ -15,7 +15,7 @@ def total(spans: Iterable[Span]) -> int:
     return sum(stop - start for start, stop in spans)
 
 
-def joined(spans: Iterable[Span]) -> Spans:
+def union(spans: Iterable[Span]) -> Spans:
     """The same set, sorted, with no empty, touching or overlapping spans."""
     result: Spans = []
     for start, stop in sorted(span for span in spans if span[0] < span[1]):
@@ -56,7 +56,7 @@ def within(spans: Spans, start: int, stop: int) -> Spans:
 
 
 def without(spans: Spans, removed: Spans) -> Spans:
-    edges = [0, *(edge for span in joined(removed) for edge in span), max((stop for _, stop in spans), default=0)]
+    edges = [0, *(edge for span in union(removed) for edge in span), max((stop for _, stop in spans), default=0)]
     return [kept for gap in zip(edges[::2], edges[1::2], strict=True) for kept in within(spans, *gap)]
 
 
@@ -71,7 +71,7 @@ def shared(first: Spans, second: Spans) -> Spans:
 
 
 def of_members(members: Iterable[int]) -> Spans:
-    return joined((member, member + 1) for member in members)
+    return union((member, member + 1) for member in members)
 
 
 def holds(spans: Spans, members: np.ndarray) -> np.ndarray:

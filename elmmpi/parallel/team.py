@@ -45,7 +45,7 @@ _KINDS = ("other", "tiles", "tiles", "columns", "columns", "vectors", "vectors",
 class Team:
     """A run of consecutive ranks. They keep their numbers in a subteam.
 
-    Every rank of the team must make each call, except those that send or receive, `poll`, `wait` and `note`.
+    Every rank of the team must make each call, except those that send or receive, `poll`, `wait` and `defer_error`.
     """
 
     def __init__(self, comm: Any = None, parent: "Team | None" = None, ranks: range | None = None) -> None:
@@ -193,15 +193,15 @@ class Team:
         length = self.receive_array(np.zeros(1, np.int64), source)[0]
         return pickle.loads(self.receive_array(np.empty(length, np.uint8), source).data)
 
-    def note(self, error: ElmError | None) -> None:
-        """Keep an error that only this rank has met, until the next `agree`."""
+    def defer_error(self, error: ElmError | None) -> None:
+        """Keep an error that only this rank has met, until the next `raise_if_any_failed`."""
         self._error = _graver(self._error, error)
 
     @property
-    def in_trouble(self) -> bool:
+    def has_failed(self) -> bool:
         return self._error is not None
 
-    def agree(self) -> None:
+    def raise_if_any_failed(self) -> None:
         """If any rank has noted an error, all raise it."""
         error, self._error = self._error, None
         if self.sum(np.array([int(error is not None)]))[0]:
@@ -213,8 +213,8 @@ class Team:
         try:
             yield
         except ElmError as error:
-            self.note(error)
-        self.agree()
+            self.defer_error(error)
+        self.raise_if_any_failed()
 
     def on_root(self, work: Callable[[], T]) -> T:
         """Do something on the root alone, and give all ranks its result or its error."""

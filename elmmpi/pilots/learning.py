@@ -109,11 +109,11 @@ def _learn(context: Context, run: Run, settings: GroupSettings, sample: Sample, 
     shares = search.gradients(candidate, outcome).diagonal * problem.variances
     is_telling = not steps.convolution and outcome.beats(guessed(problem), _TELLING_MARGIN)
     record = Pilots(
-        count=len(search.flown),
+        count=len(search.fitted),
         rows=len(order),
         choice=joined(", ", f"{candidate.design}", f"scale {scale}", steps.convolution and "convolved"),
         loss=outcome.loss,
-        usual_loss=search.flown[0][1].loss,
+        usual_loss=search.fitted[0][1].loss,
         importance=(shares / (shares.sum() or 1)).tolist() if is_telling else None,
     )
     context.console.note(f"Pilots   {describe_pilots(record, run.column_info.inputs)}")

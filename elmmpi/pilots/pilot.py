@@ -94,7 +94,7 @@ class Outcome:
 
 
 @np.errstate(all="ignore")
-def fly(problem: PilotRows, design: Design) -> Outcome | None:
+def fit_pilot(problem: PilotRows, design: Design) -> Outcome | None:
     """None if it gives no finite scores."""
     fitted, weight = problem.fitted, problem.weight
     h = problem.drawn(design).outputs(problem.z, np.empty((len(problem.z), problem.neurons), np.float32))

@@ -10,7 +10,7 @@ from elmmpi.network.design import Design
 from elmmpi.parallel.signals import stop_requested
 from elmmpi.parallel.team import Team
 from elmmpi.pilots.gradients import Gradients, correlated, widened
-from elmmpi.pilots.pilot import Outcome, PilotRows, fly
+from elmmpi.pilots.pilot import Outcome, PilotRows, fit_pilot
 from elmmpi.settings.errors import Stopped
 from elmmpi.settings.schema import GroupSettings
 
@@ -28,7 +28,7 @@ class Candidate:
     design: Design
 
 
-Flown = tuple[Candidate, Outcome]
+Fitted = tuple[Candidate, Outcome]
 
 
 class PilotSearch:
@@ -39,12 +39,12 @@ class PilotSearch:
         self._team, self._problems, self._settings = team, problems, settings
         self._activations = _ACTIVATIONS if settings.activation == "auto" else (settings.activation,)
         self._gain = 1.0 if settings.gain == "auto" else settings.gain
-        self.flown: list[Flown] = []
+        self.fitted: list[Fitted] = []
 
-    def best(self) -> Flown | None:
+    def best(self) -> Fitted | None:
         """The usual layer, unless another clearly does better."""
-        usual = self._fly([Candidate(steps, design) for steps in self._problems for design in self._stock_designs()])
-        start = self._fly(
+        usual = self._fit([Candidate(steps, design) for steps in self._problems for design in self._stock_designs()])
+        start = self._fit(
             [Candidate(steps, design) for steps in self._problems for design in self._first_designs(steps)]
         )
         if not usual:
@@ -56,10 +56,10 @@ class PilotSearch:
             before, current = current, self._round(current)
             if _loss(current) > (1 - _WORTH_A_ROUND) * _loss(before):  # another activation may climb higher
                 exhausted.add(current[0].design.activation)
-                others = (one for one in self.flown[len(usual) :] if one[0].design.activation not in exhausted)
+                others = (one for one in self.fitted[len(usual) :] if one[0].design.activation not in exhausted)
                 current = min(others, key=_loss, default=None)
         chosen = usual[0]
-        for challenger in (min(usual, key=_loss), min(self.flown, key=_loss)):
+        for challenger in (min(usual, key=_loss), min(self.fitted, key=_loss)):
             chosen = challenger if challenger[1].beats(chosen[1], _MARGIN) else chosen
         return chosen
 
@@ -67,15 +67,15 @@ class PilotSearch:
         problem = self._problems[candidate.steps]
         return self._team.on_root(lambda: Gradients.of(problem, candidate.design, outcome.weights))
 
-    def _round(self, current: Flown) -> Flown:
+    def _round(self, current: Fitted) -> Fitted:
         """Try each change on its own, and then all that helped together."""
         changes = list(self._changes(*current))
         alone = [self._changed(current[0], change) for change in changes]
         tried = zip(alone, self._outcomes(alone), changes, strict=True)
-        helped = [((one, flown), change) for one, flown, change in tried if flown and flown.loss < _loss(current)]
+        helped = [((one, fitted), change) for one, fitted, change in tried if fitted and fitted.loss < _loss(current)]
         helped.sort(key=lambda pair: -_loss(pair[0]))  # so the best has the last word
         together = self._changed(current[0], {key: value for _, change in helped for key, value in change.items()})
-        return min([current, *(one for one, _ in helped), *self._fly([together] * (len(helped) > 1))], key=_loss)
+        return min([current, *(one for one, _ in helped), *self._fit([together] * (len(helped) > 1))], key=_loss)
 
     def _changed(self, candidate: Candidate, change: dict[str, Any]) -> Candidate:
         steps = change.get("steps", candidate.steps)
@@ -110,7 +110,7 @@ class PilotSearch:
         even = self._problems[steps].even_metric()
         return (Design(name, "metric", self._gain, None, even, 0.3) for name in self._activations)
 
-    def _fly(self, candidates: Sequence[Candidate]) -> list[Flown]:
+    def _fit(self, candidates: Sequence[Candidate]) -> list[Fitted]:
         return [(one, outcome) for one, outcome in zip(candidates, self._outcomes(candidates), strict=True) if outcome]
 
     def _outcomes(self, candidates: Sequence[Candidate]) -> list[Outcome | None]:
@@ -119,11 +119,11 @@ class PilotSearch:
             if stop_requested():
                 raise Stopped
             own = list(enumerate(candidates))[team.rank - team.root :: team.size]
-            mine = [(at, fly(self._problems[one.steps], one.design)) for at, one in own]
+            mine = [(at, fit_pilot(self._problems[one.steps], one.design)) for at, one in own]
         found = dict(team.collect(mine))
-        self.flown += [(one, outcome) for at, one in enumerate(candidates) if (outcome := found[at])]
+        self.fitted += [(one, outcome) for at, one in enumerate(candidates) if (outcome := found[at])]
         return [found[at] for at in range(len(candidates))]
 
 
-def _loss(flown: Flown) -> float:
-    return flown[1].loss
+def _loss(fitted: Fitted) -> float:
+    return fitted[1].loss

@@ -66,7 +66,7 @@ def seconds(layout: Layout, machine: Machine, output: Output) -> dict[str, float
     scoring_a_row = problem.neurons * (problem.remaking_flops + 2.0 * problem.outputs)
     if geometry := problem.geometry:  # each response of a filter is also activated, squared and pooled
         pooling = _FLOPS_FOR_A_RESPONSE * geometry.flops / (2 * geometry.patch_values)
-        convolved = problem.length + problem.passes * problem.rows if problem.aim else problem.rows
+        convolved = problem.length + problem.passes * problem.rows if problem.target else problem.rows
         products, scoring_a_row = products + convolved * pooling / rate, scoring_a_row + geometry.flops + pooling
     scoring, substitution = min(problem.rows / 10, 20_000) * scoring_a_row, 2.0 * problem.size**2 * problem.outputs
     solving = _solving(layout, machine, tree_flops(layout) + substitution * min(layout.blocks, 2))
@@ -79,10 +79,10 @@ def seconds(layout: Layout, machine: Machine, output: Output) -> dict[str, float
         "solve": solving,
         "write": layout.state_bytes / machine.disk_bytes + layout.model_bytes / machine.write_bytes,
     }
-    if aim := problem.aim:
-        passing = problem.pass_costs.passing(aim, problem.trials) / rate + problem.passes * reading / 2
+    if target := problem.target:
+        passing = problem.pass_costs.passing(target, problem.trials) / rate + problem.passes * reading / 2
         phases["passes"] = max(_with_messages(layout, machine, passing, pass_bytes(layout)), problem.passes * reading)
-        if aim.sample_rows < problem.rows:  # a blind sample comes first, and is factored and saved too
+        if target.sample_rows < problem.rows:  # a blind sample comes first, and is factored and saved too
             phases["solve"] *= 2
             phases["write"] *= 2
     cost = checkpoint_cost(layout, machine)
@@ -91,7 +91,7 @@ def seconds(layout: Layout, machine: Machine, output: Output) -> dict[str, float
 
 
 def _streaming(layout: Layout, machine: Machine, computing: float) -> float:
-    chunks = layout.problem.length / layout.shards / layout.depth
+    chunks = layout.problem.length / layout.shards / layout.chunk_rows
     tiles = layout.foreign_columns / layout.tile * (not layout.recomputes)
     messages = chunks * (tiles + 2 * math.log2(layout.group_size))  # the chunk itself, and the vote on a pause
     return _with_messages(layout, machine, computing, stream_bytes(layout), messages)

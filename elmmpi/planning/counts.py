@@ -52,22 +52,22 @@ def _stream(layout: Layout, tiling: Tiling, grid: Grid, rank: int) -> Count:
     own, foreign = schedule.width(list(schedule.own)), schedule.width(others)
     if problem.form == "dual":  # a piece of the layer lies in one block
         blocks = np.diff(np.arange(size + 1) * problem.neurons // size)
-        items, chunks, beside = problem.neurons, int((-(-blocks // layout.depth)).sum()), 0
+        items, chunks, beside = problem.neurons, int((-(-blocks // layout.chunk_rows)).sum()), 0
         shared = Count(chunks, (items - int(blocks[rank])) * problem.product_bytes * (problem.inputs + 1))
     else:  # each rank reads its own share, and gives each chunk a slice of it
         first_row, own_first, own_last, last_row = (
             problem.length * edge // layout.ranks for edge in (first, rank, rank + 1, first + size)
         )
         items, beside = last_row - first_row, 1 + problem.outputs
-        chunks = -(problem.length // -(layout.ranks * max(layout.depth // size, 1)))
+        chunks = -(problem.length // -(layout.ranks * max(layout.chunk_rows // size, 1)))
         shared = Count(chunks, (items - (own_last - own_first)) * problem.row_bytes)
     made = own + foreign * layout.recomputes
-    panels, slots, slot = schedule.buffers(layout.depth, problem.product_bytes, layout.recomputes)
+    panels, slots, slot = schedule.buffers(layout.chunk_rows, problem.product_bytes, layout.recomputes)
     return (shared if size > 1 else Count()) + Count(
         chunks * len(others) * (not layout.recomputes),
         items * foreign * problem.product_bytes * (not layout.recomputes),
         items * (schedule.products + 2.0 * made * problem.inputs + 2.0 * own * beside),
-        problem.product_bytes * (layout.depth * (panels * own + schedule.width(schedule.held)) + slots * slot),
+        problem.product_bytes * (layout.chunk_rows * (panels * own + schedule.width(schedule.held)) + slots * slot),
     )
 
 

@@ -9,13 +9,13 @@ from functools import partial
 from elmmpi.backend.device_sweeper import PIECE_VALUES, STEP_VALUES
 from elmmpi.data.holdout import most_scored_rows
 from elmmpi.data.sample import most_sampled_values
-from elmmpi.network.novelty import DIRECTIONS as NOVELTY_DIRECTIONS
+from elmmpi.network.novelty import NOVELTY_PROBES
 from elmmpi.parallel.grid import Grid, grid_shape, sums_grid
 from elmmpi.parallel.schedule import panel_slots
 from elmmpi.parallel.tiling import Tiling
 from elmmpi.planning.machine import Machine
 from elmmpi.planning.problem import Problem
-from elmmpi.planning.sampling import DIRECTIONS
+from elmmpi.planning.sampling import LEVERAGE_PROBES
 from elmmpi.planning.sizes import MIB, Sizes, sizes_for
 from elmmpi.settings.errors import InputError
 from elmmpi.settings.schema import LayoutSettings
@@ -41,7 +41,7 @@ class Layout:
     shards: int
     """Groups of ranks that each stream their own rows into a copy of the tiles."""
     tile: int
-    depth: int
+    chunk_rows: int
     """Rows in a chunk, or neurons in the dual form."""
     lean: bool
     """The solve reads the sums back from the state, and keeps no copy of them in memory."""
@@ -101,26 +101,26 @@ class Layout:
     def _pass_bytes(self) -> float:
         """The layer, a piece of H, the vectors of conjugate gradients, and the picks."""
         problem, alone = self.problem, self.passes_alone
-        if not problem.aim:
+        if not problem.target:
             return 0
-        tall = min(problem.inputs + problem.outputs + 64, self.depth)
-        h = 8 * (tall * problem.neurons if alone else self.depth * self.block_width)
-        vectors = 8 * problem.neurons * (12 * problem.outputs + 3 * DIRECTIONS)
-        chunks = self.depth * (32 * problem.inputs + 64 * problem.outputs)
+        tall = min(problem.inputs + problem.outputs + 64, self.chunk_rows)
+        h = 8 * (tall * problem.neurons if alone else self.chunk_rows * self.block_width)
+        vectors = 8 * problem.neurons * (12 * problem.outputs + 3 * LEVERAGE_PROBES)
+        chunks = self.chunk_rows * (32 * problem.inputs + 64 * problem.outputs)
         return self._layer_bytes / (1 if alone else 2 * self.blocks) + h + vectors + chunks + 32 * problem.length
 
     @property
     def _stream_bytes(self) -> float:
         """The columns of H, the layer that makes them, and the chunks."""
         problem, foreign = self.problem, self.foreign_columns
-        value_bytes = 8 if problem.aim else problem.product_bytes  # a sample may come to be summed in float64
+        value_bytes = 8 if problem.target else problem.product_bytes  # a sample may come to be summed in float64
         held = min(foreign, problem.size / grid_shape(self.blocks)[1] * (1 - 1 / self.blocks))
-        slots = 1 if self.recomputes else panel_slots(value_bytes * self.depth * self.tile)
+        slots = 1 if self.recomputes else panel_slots(value_bytes * self.chunk_rows * self.tile)
         panels = self.block_width * (1 if self.recomputes else min(self.blocks, 2))
         columns = panels + held + min(foreign - held, slots * self.tile)
         layer = 8 * (problem.inputs + 1) * foreign * self.recomputes
         row = 3 * (value_bytes * problem.inputs + 8 * problem.y_width) + (8 + value_bytes % 8) * problem.outputs
-        return self.depth * (value_bytes * columns + row) + layer + problem.band_bytes
+        return self.chunk_rows * (value_bytes * columns + row) + layer + problem.band_bytes
 
     @property
     def _target_bytes(self) -> float:
@@ -131,7 +131,7 @@ class Layout:
         under_way = 2 * min(BATCH_VALUES, problem.size * outputs)
         judging = min(most_scored_rows(outputs), problem.rows // 10) * bool(problem.trials)
         judged = outputs if problem.has_classes else 1.5 * outputs + 6 * outputs / self.ranks
-        scored = min(self.depth, judging) * (2 * outputs + 3 * problem.y_width)
+        scored = min(self.chunk_rows, judging) * (2 * outputs + 3 * problem.y_width)
         return 8 * (blocks * outputs + max(under_way, scored) + judging * judged)
 
     @property
@@ -157,7 +157,7 @@ class Layout:
     @property
     def _device_bytes(self) -> float:
         """PyTorch's triangular routines make copies of a tile, and a convolution holds patches and responses."""
-        piece = 8 * min(PIECE_VALUES, self.depth * self.problem.neurons) * bool(self.problem.aim)
+        piece = 8 * min(PIECE_VALUES, self.chunk_rows * self.problem.neurons) * bool(self.problem.target)
         piece += 24 * STEP_VALUES * bool(self.problem.geometry)
         return self._array_bytes(self._gram_bytes, self._factor_bytes) + 32 * self.tile**2 + piece
 
@@ -182,14 +182,14 @@ class Layout:
 
     @property
     def model_bytes(self) -> int:
-        novelty = NOVELTY_DIRECTIONS * bool(self.problem.trials)
+        novelty = NOVELTY_PROBES * bool(self.problem.trials)
         return 8 * self.problem.neurons * (self.problem.inputs + 1 + self.problem.outputs + novelty)
 
     @property
     def state_bytes(self) -> int:
         """The sums, the factor, the hidden layer and, in the dual form, the rows."""
         problem = self.problem
-        return problem.keeps_state * (self._sums_bytes + (0 if problem.aim else self.matrix_bytes))
+        return problem.keeps_state * (self._sums_bytes + (0 if problem.target else self.matrix_bytes))
 
     @property
     def peak_state_bytes(self) -> int:
@@ -208,8 +208,8 @@ class Layout:
         problem, width = self.problem, self.problem.raw_inputs + self.problem.y_width + 8
         values = min(problem.rows * width, most_sampled_values(width, bool(problem.pilots))) + 128 * problem.inputs
         values += 4 * min(problem.rows, most_scored_rows(problem.outputs)) * problem.outputs * bool(problem.trials)
-        if problem.aim:
-            values += problem.neurons * (8 * problem.outputs + DIRECTIONS) + 4 * problem.length
+        if problem.target:
+            values += problem.neurons * (8 * problem.outputs + LEVERAGE_PROBES) + 4 * problem.length
         return _SMALL_FILES_BYTES + 8 * (values + problem.neurons * (2 * problem.outputs + 2))
 
 
@@ -256,9 +256,9 @@ def _is_wide_enough(layout: Layout, machine: Machine) -> bool:
 def _with_shards(
     problem: Problem, ranks: int, settings: LayoutSettings, memory: float, machine: Machine, shards: int
 ) -> Layout:
-    layout = Layout(problem, ranks, shards, tile=1, depth=1, lean=False, device=settings.device)
+    layout = Layout(problem, ranks, shards, tile=1, chunk_rows=1, lean=False, device=settings.device)
     layout = replace(layout, tile=_tile(layout, settings))
-    layout = replace(layout, depth=min(_depth(layout, settings), problem.length))
+    layout = replace(layout, chunk_rows=min(_chunk_rows(layout, settings), problem.length))
     layout = replace(layout, recomputes=_recomputes(layout, settings, machine))
     tight = _is_tight(layout, 0.9 * memory, 0.9 * machine.gpu_memory)
     return replace(layout, lean=problem.keeps_state and tight if settings.lean == "auto" else settings.lean)
@@ -288,14 +288,14 @@ def _tile(layout: Layout, settings: LayoutSettings) -> int:
     return math.ceil(width / count)
 
 
-def _depth(layout: Layout, settings: LayoutSettings) -> int:
+def _chunk_rows(layout: Layout, settings: LayoutSettings) -> int:
     problem, sizes = layout.problem, layout.sizes
-    depth = settings.chunk_rows
-    if depth == "auto":
+    chunk_rows = settings.chunk_rows
+    if chunk_rows == "auto":
         by_memory = min(
             sizes.panel_bytes // (problem.product_bytes * layout.block_width), _ROW_BUDGET // (8 * problem.inputs)
         )
         by_memory = min(by_memory, max(_TARGET_BUDGET // (8 * problem.outputs), _FEWEST_ROWS_OF_TARGETS))
         by_time = int(sizes.chunk_flops * layout.blocks / problem.flops_per_item())
-        depth = max(_SHALLOWEST_CHUNK, min(sizes.deepest_chunk, by_memory, by_time))
-    return max(depth, layout.group_size)  # every rank adds a row to each chunk
+        chunk_rows = max(_SHALLOWEST_CHUNK, min(sizes.deepest_chunk, by_memory, by_time))
+    return max(chunk_rows, layout.group_size)  # every rank adds a row to each chunk

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from elmmpi.planning.pilot_cost import PilotCost
 from elmmpi.planning.sampling import BLIND_ROWS_A_NEURON, PassCosts
 from elmmpi.settings.schema import FormName
-from elmmpi.state.records import Aim
+from elmmpi.state.records import IterativeTarget
 from elmmpi.steps.geometry import Geometry
 
 FLOPS_FOR_AN_ACTIVATION = 120
@@ -30,7 +30,7 @@ class Problem:
     """What a reader keeps of tall chunks."""
     geometry: Geometry | None = None
     pilots: PilotCost | None = None
-    aim: Aim | None = None
+    target: IterativeTarget | None = None
     """For the iterative method."""
     has_classes: bool = False
     """Whether a row has one label in place of a value for each output."""
@@ -47,8 +47,8 @@ class Problem:
     @property
     def length(self) -> int:
         """How many rows or neurons stream past it."""
-        if self.aim:
-            return self.aim.sample_rows + BLIND_ROWS_A_NEURON * self.neurons * (self.aim.sample_rows < self.rows)
+        if self.target:
+            return self.target.sample_rows + BLIND_ROWS_A_NEURON * self.neurons * (self.target.sample_rows < self.rows)
         return self.neurons if self.form == "dual" else self.rows
 
     @property
@@ -87,7 +87,7 @@ class Problem:
     @property
     def passes(self) -> int:
         """Over all rows, by the iterative method."""
-        return sum(self.pass_costs.passes(self.aim, self.trials)) if self.aim else 0
+        return sum(self.pass_costs.passes(self.target, self.trials)) if self.target else 0
 
     @property
     def pass_flops(self) -> float:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmmpi.state.records import Aim
+from elmmpi.state.records import IterativeTarget
 
-DIRECTIONS = 16
+LEVERAGE_PROBES = 16
 """The random ones along which a row's leverage is estimated."""
 BLIND_ROWS_A_NEURON = 2
 _ACTIVATION = {False: 40.0, True: 150.0}
@@ -42,28 +42,28 @@ class PassCosts:
     def factoring(self) -> float:
         return self.neurons**3 / 2  # at two thirds of the rate
 
-    def passes(self, aim: Aim, trials: int = 0) -> tuple[int, int]:
+    def passes(self, target: IterativeTarget, trials: int = 0) -> tuple[int, int]:
         """Those in float32, with the one that draws the sample, and those in float64."""
-        has_all = aim.sample_rows >= self.rows
-        fall = aim.tolerance / (_FIRST_ERROR_FROM_ALL_ROWS if has_all else _FIRST_ERROR)
-        rate = _RATE_FROM_ALL_ROWS if has_all else min(math.sqrt(1.5 * self.neurons / aim.sample_rows), 0.95)
+        has_all = target.sample_rows >= self.rows
+        fall = target.tolerance / (_FIRST_ERROR_FROM_ALL_ROWS if has_all else _FIRST_ERROR)
+        rate = _RATE_FROM_ALL_ROWS if has_all else min(math.sqrt(1.5 * self.neurons / target.sample_rows), 0.95)
         steps, checks = (max(math.ceil(math.log(fall, base)), 0) for base in (rate, _FLOAT32_FALL))
         if has_all:
             return steps + trials, 1 + checks
         return 2 + steps + _PASSES_A_TRIAL * trials, max(checks, 1)
 
-    def sampling(self, aim: Aim) -> float:
+    def sampling(self, target: IterativeTarget) -> float:
         """All but the passes and the last factorisation."""
-        if aim.sample_rows >= self.rows:
+        if target.sample_rows >= self.rows:
             return self.summing(self.rows)
-        return self.summing(BLIND_ROWS_A_NEURON * self.neurons + aim.sample_rows) + self.factoring
+        return self.summing(BLIND_ROWS_A_NEURON * self.neurons + target.sample_rows) + self.factoring
 
-    def passing(self, aim: Aim, trials: int = 0) -> float:
-        single, double = self.passes(aim, trials)
+    def passing(self, target: IterativeTarget, trials: int = 0) -> float:
+        single, double = self.passes(target, trials)
         return single * self.one_pass() + double * self.one_pass(double=True)
 
-    def aim(self, tolerance: float, sample_rows: int | None = None) -> Aim:
+    def target(self, tolerance: float, sample_rows: int | None = None) -> IterativeTarget:
         """With the cheapest sample, unless its size is given."""
         sizes = [sample_rows] if sample_rows else (self.neurons * np.geomspace(6, 200, 25)).astype(int).tolist()
-        aims = [Aim(tolerance, min(size, self.rows)) for size in sizes + [self.rows] * (not sample_rows)]
-        return min(aims, key=lambda aim: self.sampling(aim) + self.passing(aim))
+        targets = [IterativeTarget(tolerance, min(size, self.rows)) for size in sizes + [self.rows] * (not sample_rows)]
+        return min(targets, key=lambda target: self.sampling(target) + self.passing(target))

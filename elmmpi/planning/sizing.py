@@ -40,14 +40,16 @@ def form_for(config: Config, rows: int, neurons: int, inputs: int, may_be_dual: 
 def with_form(config: Config, run: Run, old: Run | None = None) -> Run:
     """With the form that suits its size. The dual form needs all rows at hand, which only new neurons demand anyway."""
     may_be_dual = old is None or old.form == "dual" or run.neurons > old.neurons
-    run = replace(run, form=form_for(config, run.rows, run.neurons, run.encoding.steps.width, may_be_dual), aim=None)
-    return replace(run, aim=problem_of(config, run).aim)
+    run = replace(run, form=form_for(config, run.rows, run.neurons, run.encoding.steps.width, may_be_dual), target=None)
+    return replace(run, target=problem_of(config, run).target)
 
 
 def solved_in(form: FormName, config: Config, problem: Problem) -> Problem:
     solver, given = config.solver, config.layout.sample_rows
-    aim = problem.pass_costs.aim(solver.tolerance, None if given == "auto" else given) if form == "iterative" else None
-    problem = replace(problem, form=form, aim=aim, product_bytes=4 if solver.is_mixed or aim else 8)
+    target = (
+        problem.pass_costs.target(solver.tolerance, None if given == "auto" else given) if form == "iterative" else None
+    )
+    problem = replace(problem, form=form, target=target, product_bytes=4 if solver.is_mixed or target else 8)
     problem = replace(problem, has_classes=config.task == "classification")
     trials = len(solver.listed_ridges or ()) or _USUAL_TRIALS
     trials += solver.ridge_per_target * (trials if solver.listed_ridges else 2 * trials)  # each is solved once more
@@ -77,7 +79,7 @@ def problem_of(config: Config, run: Run) -> Problem:
     steps, keeps_state = run.encoding.steps, config.output.state_folder is not None
     problem = Problem(run.rows, run.neurons, steps.width, run.encoding.outputs, run.form, keeps_state)
     problem = solved_in(run.form, config, replace(problem, geometry=fitted_geometry(steps)))
-    return replace(problem, aim=run.aim or problem.aim)
+    return replace(problem, target=run.target or problem.target)
 
 
 def holds_out(config: Config, size: int) -> bool:
@@ -120,7 +122,7 @@ def describe_layout(layout: Layout, threads: int) -> str:
         layout.device != "cpu" and f"device {layout.device}",
         joined(" × ", blocks, layout.shards > 1 and f"{layout.shards} shards of the rows"),
         f"tiles of {layout.tile:,}",
-        f"chunks of {counted(layout.depth, streamed)}",
+        f"chunks of {counted(layout.chunk_rows, streamed)}",
         layout.problem.form == "dual" and "dual form",
         layout.recomputes and "H recomputed",
         layout.lean and "lean",
@@ -132,8 +134,8 @@ def on_the_gpu(layout: Layout) -> str:
 
 
 def describe_passes(problem: Problem) -> str:
-    assert problem.aim
-    size = problem.aim.sample_rows
+    assert problem.target
+    size = problem.target.sample_rows
     sample = "all rows in float32" if size >= problem.rows else f"a sample of about {counted(size, 'row')}"
     return f"the sums of {sample}, and about {counted(problem.passes, 'pass')} over all rows"
 
@@ -146,7 +148,7 @@ def describe_job(config: Config, layout: Layout, threads: int, job: Job, factore
         work += f", keeping the sums of {counted(kept, owned)}"
     flops = sum(spans.total(one.spans) * problem.flops_per_item(b - a for a, b in one.known) for one in job.passes)
     flops += problem.solve_flops - factored**3 / 3 * (factored < problem.size)
-    work = describe_passes(problem) if problem.aim else f"{work}; {amount(flops, 'FLOP')}"
+    work = describe_passes(problem) if problem.target else f"{work}; {amount(flops, 'FLOP')}"
     ridge = config.solver.ridge if search and not search.is_single else run.ridge
     return [
         ("Data", describe_data(config, problem, run.encoding.steps.inputs, len(run.files), run.scale, run.column_info)),

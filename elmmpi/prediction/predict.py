@@ -78,10 +78,10 @@ def _write(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], out: P
                 for piece in pieces:
                     write(piece)
     except ElmError as error:
-        team.note(error)
+        team.defer_error(error)
     for _ in pieces:  # all that the other ranks do; a root that has failed tells them at the next turn
         pass
-    team.agree()
+    team.raise_if_any_failed()
 
 
 def _in_order(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], all_novelty: bool) -> Iterator[T]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from elmmpi.backend.cpu import PLAIN, Array, Backend
 from elmmpi.backend.devices import open_backend
-from elmmpi.backend.sweeper import Spread
+from elmmpi.backend.sweeper import ThreadMap
 from elmmpi.hdf5.opening import open_file
 from elmmpi.network.layer import Layer
 from elmmpi.network.model import ModelOutline
@@ -29,7 +29,9 @@ class Scorer:
     ) -> None:
         self.model, self._backend, self.blocks = model, backend, blocks
 
-    def outputs(self, parts: list[np.ndarray], spread: Spread, probed: slice | None) -> tuple[np.ndarray, np.ndarray]:
+    def outputs(
+        self, parts: list[np.ndarray], thread_map: ThreadMap, probed: slice | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The (k, c) scores of raw rows in some parts, and their (k,) novelty.
 
         If only some rows are to be `probed`, the others cost nothing more, and their novelty is NaN.
@@ -37,13 +39,13 @@ class Scorer:
         model, backend, count = self.model, self._backend, self.model.outputs
         bias = model.bias if model.novelty_bias is None else np.hstack([model.bias, model.novelty_bias])
         width = count if probed else len(bias)
-        spread = spread if math.isinf(backend.memory) else map  # a GPU has room for one part at a time
-        zs = list(spread(lambda x: model.steps.apply(x, backend=backend), parts))
+        thread_map = thread_map if math.isinf(backend.memory) else map  # a GPU has room for one part at a time
+        zs = list(thread_map(lambda x: model.steps.apply(x, backend=backend), parts))
         which = np.arange(sum(map(len, zs)))[probed if probed and model.has_novelty else slice(0)]
         few, zs = backend.put(_rows_among(zs, which)), list(map(backend.put, zs))
         result, along = np.tile(bias[:width], (sum(map(len, parts)), 1)), np.tile(bias[count:], (len(which), 1))
         for layer, weights in self.blocks():
-            terms = spread(partial(layer.combined, weights=weights[:, :width], backend=backend), zs)
+            terms = thread_map(partial(layer.combined, weights=weights[:, :width], backend=backend), zs)
             result += np.vstack(list(map(backend.get, terms)))
             if len(which):
                 along += backend.get(layer.combined(few, weights[:, count:], backend))

@@ -119,7 +119,7 @@ class Checkpointer:
             self.confirm_locks()
             self.state.commit(manifest)
             if manifest.unfinished.holds_work if manifest.unfinished else manifest.finished:
-                self.state.sweep(manifest)
+                self.state.remove_unused(manifest)
 
         self._team.on_root(replace_manifest)
         self.manifest, self.unfinished = manifest, manifest.unfinished
@@ -154,7 +154,7 @@ class Checkpointer:
         with suppress(ElmError, OSError):
             self.confirm_locks()
             manifest = state.manifest()
-            state.sweep(manifest, spared=earlier if manifest == Manifest() else ())
+            state.remove_unused(manifest, spared=earlier if manifest == Manifest() else ())
             state.path.rmdir()  # if it is empty
 
 

@@ -32,7 +32,7 @@ class Grouping:
         self._files = {
             at: at_hand[one.digest] for at, one in zip(origins, records, strict=False) if one.digest in at_hand
         }
-        self.rows = spans.joined((origin, origin + file.rows) for origin, file in self._files.items())
+        self.rows = spans.union((origin, origin + file.rows) for origin, file in self._files.items())
 
     def held_out(self, rows: int) -> Spans:
         """Whole groups with about that many rows. It takes many groups to judge well, so up to a quarter of all.
@@ -80,7 +80,7 @@ class Grouping:
                 f"The {counted(len(wanted), 'group')} to hold out lie in over {_MOST_STRETCHES:,} separate stretches "
                 f"of rows, which is the limit. Sort the rows by {self._name}, or give some groups as data.validation."
             )
-        return spans.joined(self._team.collect(found))
+        return spans.union(self._team.collect(found))
 
     def _own_keys(self) -> Iterator[tuple[int, np.ndarray]]:
         share = spans.split(self.rows, self._team.size)[self._team.rank - self._team.root]

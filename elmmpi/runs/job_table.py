@@ -41,7 +41,7 @@ class MissingRows(InputError):
         )
 
 
-class Touched(InputError):
+class FileChanged(InputError):
     """Files hold the right rows, but may not have done so while they were read."""
 
     def __init__(self, files: dict[int, DataFile]) -> None:
@@ -72,7 +72,7 @@ def job_table(context: Context, job: Job, found: FoundFiles, sources: Sequence[S
     run, records = job.run, [*job.run.files, *job.leaving]
     table = Table([_Unread(record.path, record.rows, run.encoding.steps.inputs) for record in records])
     wanted = [(0, run.rows)] if all_rows else [span for one in job.passes for span in one.spans]
-    wanted = spans.joined(wanted + (job.search.rows if job.search else []))
+    wanted = spans.union(wanted + (job.search.rows if job.search else []))
     needed = [record for index, record in enumerate(records) if spans.within(wanted, *table.span(index))]
 
     kept = _kept(sources)
@@ -80,7 +80,7 @@ def job_table(context: Context, job: Job, found: FoundFiles, sources: Sequence[S
         look_where_last_seen(context, found, unlisted, run)
     at_hand: dict[int, RowSource] = {**found.by_digest, **kept}
     if missing := [record.path for record in needed if record.digest not in at_hand]:
-        raise MissingRows(missing, " The iterative method reads all rows in every pass." if run.aim else "")
+        raise MissingRows(missing, " The iterative method reads all rows in every pass." if run.target else "")
     read = {record.digest: at_hand[record.digest] for record in needed}
     files = [read.get(record.digest, unread) for record, unread in zip(records, table.files, strict=True)]
     return Table(files, context.config.data.missing == "skip", [record.fade for record in records])
@@ -105,7 +105,7 @@ def prober(context: Context, run: Run, found: FoundFiles, sources: Sequence[Sour
     def read(table: Table, among: Spans) -> Rows:
         starts = np.linspace(0, spans.total(among), _PROBED_STRETCHES, endpoint=False).astype(int).tolist()
         stretches = spans.portions(among, ((start, start + count // _PROBED_STRETCHES) for start in starts))
-        parts = [block.rows[block.rows.weight > 0] for block in table.blocks(spans.joined(chain(*stretches)))]
+        parts = [block.rows[block.rows.weight > 0] for block in table.blocks(spans.union(chain(*stretches)))]
         if not any(len(part.x) for part in parts):
             return made_up()
         x, y, weight = (
@@ -154,4 +154,4 @@ def require_unchanged_files(context: Context, job: Job, table: Table) -> None:
             )
         touched[records[index].digest] = again[0]
     if touched:
-        raise Touched(touched)
+        raise FileChanged(touched)

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 Task = Literal["classification", "regression", "multilabel"]
-Activation = Literal["sigmoid", "tanh", "relu", "radbas", "cos", "linear", "gaussian", "gaussian_l1", "gaussian_linf"]
+ActivationName = Literal[
+    "sigmoid", "tanh", "relu", "radbas", "cos", "linear", "gaussian", "gaussian_l1", "gaussian_linf"
+]
 Init = Literal["uniform", "normal", "pairs", "patches", "auto"]
 ScaleName = Literal["auto", "standard", "shared", "minmax", "none", "quantile"]
 FormName = Literal["primal", "dual", "iterative"]
@@ -22,7 +24,7 @@ _ADDED_KEYS = {
 }
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -42,7 +44,7 @@ Number = Annotated[float, BeforeValidator(_as_number), Field(allow_inf_nan=False
 Positive = Annotated[Number, Field(gt=0)]
 Ridge = Annotated[Number, Field(ge=0)]
 Name = Annotated[str, Field(min_length=1, pattern="^[^\0]*$")]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list), Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list), Field(min_length=1)]
 
 
 class Section(BaseModel):
@@ -80,8 +82,8 @@ class DataEntry(Section):
 class ExplicitScale(Section):
     """z = (x − offset) / scale, with one value for all columns or one for each."""
 
-    offset: Annotated[tuple[Number, ...], BeforeValidator(_as_list)] = (0.0,)
-    scale: Annotated[tuple[Positive, ...], BeforeValidator(_as_list)] = (1.0,)
+    offset: Annotated[tuple[Number, ...], BeforeValidator(as_list)] = (0.0,)
+    scale: Annotated[tuple[Positive, ...], BeforeValidator(as_list)] = (1.0,)
 
 
 class Convolve(Section):
@@ -146,11 +148,11 @@ class GroupSettings(Section):
     """One group of hidden neurons."""
 
     neurons: Count
-    activation: Activation | Auto = "tanh"
+    activation: ActivationName | Auto = "tanh"
     init: Init | GivenNeurons = "normal"
     seed: Whole = 0
     gain: Annotated[Positive, Field(le=1e6)] | Auto = 1.0
-    image_shape: Annotated[tuple[Count, ...], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+    image_shape: Annotated[tuple[Count, ...], BeforeValidator(as_list), Field(min_length=1)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -193,7 +195,7 @@ class Solver(Section):
     @property
     def listed_ridges(self) -> tuple[float, ...] | None:
         """None for `auto`."""
-        return None if self.ridge == "auto" else tuple(_as_list(self.ridge))
+        return None if self.ridge == "auto" else tuple(as_list(self.ridge))
 
     @property
     def ridge_setting(self) -> Any:
@@ -261,7 +263,7 @@ class Output(Section):
 class Config(Section):
     task: Task
     data: Data
-    network: Annotated[tuple[GroupSettings, ...], BeforeValidator(_as_list), Field(min_length=1)]
+    network: Annotated[tuple[GroupSettings, ...], BeforeValidator(as_list), Field(min_length=1)]
     solver: Solver = Field(default_factory=Solver)
     layout: LayoutSettings = Field(default_factory=LayoutSettings)
     output: Output

@@ -1,6 +1,6 @@
 """Turning tables into one HDF5 file, in bounded memory."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,15 +28,24 @@ from elmmpi.sheets.sheet import Sheet
 from elmmpi.sheets.splits import Split
 
 
-def convert(conversion: Conversion, out: Path, like: Path | None = None, split: Split | None = None) -> Lines:
-    inputs = [*paths.expand([*conversion.files, *conversion.y_files]), *([str(like)] if like else [])]
+@dataclass(frozen=True)
+class Like:
+    """A file whose columns are to be made again."""
+
+    path: Path
+    recipe: Recipe
+    group: str
+
+
+def convert(conversion: Conversion, out: Path, like: Like | None = None, split: Split | None = None) -> Lines:
+    inputs = [*paths.expand([*conversion.files, *conversion.y_files]), *([str(like.path)] if like else [])]
     require_output(out, "converted data", inputs, is_converted)
     if out.suffix.lower() in (".csv", ".tsv", ".parquet", ".npy"):
         raise InputError(f"--out {out}: convert writes HDF5, so end the name in .h5.")
     if like and conversion.choices.text:
-        raise InputError(f"--text cannot be given with --like, because {like} has settled which columns are text.")
+        raise InputError(f"--text cannot be given with --like, because {like.path} has settled which columns are text.")
     stamps = paths.stamps_of(inputs)
-    converter = Converter(conversion, _recipe_in(like), group=_group_in(like)) if like else Converter(conversion, None)
+    converter = Converter(conversion, like.recipe, group=like.group) if like else Converter(conversion, None)
     with replacing(out) as temporary:
         rows = converter.write(temporary, split)
         paths.require_unchanged(stamps)
@@ -185,17 +194,16 @@ class Converter:
                 )
 
 
-def _group_in(path: Path) -> str:
-    with open_file(path) as file:
-        if not is_model(file):
-            return attribute(file, "group")
-    return read_outline(path).record.get("config", {}).get("data", {}).get("train", {}).get("group") or ""
-
-
-def _recipe_in(path: Path) -> Recipe:
+def like_of(path: Path) -> Like:
+    """From a converted file or a model."""
     with open_file(path) as file:
         if (name := RECIPE.format("X")) in file:
-            return Recipe.from_json(read_list(file[name])[0], path)
+            return Like(path, Recipe.from_json(read_list(file[name])[0], path), attribute(file, "group"))
         if not is_model(file):
             raise InputError(f"--like {path} is neither a file that convert wrote nor a model.")
-    return recipe_for(read_outline(path), path)
+    model = read_outline(path)
+    return Like(
+        path,
+        recipe_for(model, path),
+        model.record.get("config", {}).get("data", {}).get("train", {}).get("group") or "",
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmmpi.data.content import mixed
+from elmmpi.data.content import splitmix64
 from elmmpi.data.groups import Census, keys_of
 from elmmpi.settings.errors import InputError
 from elmmpi.sheets.encoder import EncodedRows
@@ -48,4 +48,4 @@ class Split:
         return self._drawn(keys_of(piece.carried[group].to_pylist()))
 
     def _drawn(self, numbers: np.ndarray) -> np.ndarray:
-        return mixed(numbers.astype(np.uint64) + mixed(np.array([(self.seed + 1) % 2**64], np.uint64)))
+        return splitmix64(numbers.astype(np.uint64) + splitmix64(np.array([(self.seed + 1) % 2**64], np.uint64)))

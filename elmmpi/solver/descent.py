@@ -20,19 +20,19 @@ _RECENT_PASSES = 6
 
 
 @dataclass(frozen=True)
-class Sweep:
+class GradientPass:
     """A pass over the rows that sums [H, 1]ᵀ·w·(Y − [H, 1]·vectors). Y counts as 0 unless it `measures`."""
 
     vectors: np.ndarray
     measures: bool
     double: bool
     left: Spans
-    pulled: np.ndarray
+    gradient_sums: np.ndarray
     totals: np.ndarray
     """(6, c), as `totals_of` gives them, if it measures."""
 
     @classmethod
-    def over(cls, rows: Spans, vectors: np.ndarray, measures: bool, double: bool) -> "Sweep":
+    def over(cls, rows: Spans, vectors: np.ndarray, measures: bool, double: bool) -> "GradientPass":
         return cls(vectors, measures, double, rows, np.zeros(vectors.shape), np.zeros((6, vectors.shape[1])))
 
 
@@ -41,7 +41,7 @@ def totals_of(y: np.ndarray, scores: np.ndarray, weight: np.ndarray) -> np.ndarr
 
 
 @dataclass(frozen=True)
-class Descent:
+class CGState:
     weights: np.ndarray
     ridge: float = 0.0
     rows: int = 0
@@ -59,45 +59,53 @@ class Descent:
     """The last of those that was measured in float64."""
     reach: float = 1e-6
     """By what factor the error can fall before the rounding of float32 takes over."""
-    sweep: Sweep | None = None
+    gradient_pass: GradientPass | None = None
 
     @property
     def needs_double(self) -> bool:
         return self.reach > _USELESS_REACH
 
-    def restarted(self) -> "Descent":
+    def restarted(self) -> "CGState":
         """From the same weights, with another sample."""
-        return Descent(self.weights, reach=self.reach)
+        return CGState(self.weights, reach=self.reach)
 
     def gradient_at(self, ridge: float) -> np.ndarray:
         assert self.gradient is not None
         return np.vstack([self.gradient[:-1] + (self.ridge - ridge) * self.weights[:-1], self.gradient[-1]])
 
-    def measuring(self, rows: Spans, double: bool) -> "Descent":
-        return replace(self, sweep=Sweep.over(rows, self.weights, True, double or self.needs_double))
+    def measuring(self, rows: Spans, double: bool) -> "CGState":
+        return replace(self, gradient_pass=GradientPass.over(rows, self.weights, True, double or self.needs_double))
 
-    def stepping(self, rows: Spans, step: np.ndarray) -> "Descent":
+    def stepping(self, rows: Spans, step: np.ndarray) -> "CGState":
         """Along the preconditioned gradient, less its part along the last step. That holds for any gradient."""
         if self.last_step:
             direction, image = self.last_step
             step = step - direction * _ratio(_dots(step, image), _dots(direction, image))
-        return replace(self, sweep=Sweep.over(rows, _ratio(step, abs(step).max(axis=0)), False, self.needs_double))
+        return replace(
+            self, gradient_pass=GradientPass.over(rows, _ratio(step, abs(step).max(axis=0)), False, self.needs_double)
+        )
 
-    def after(self, sweep: Sweep) -> "Descent":
+    def after(self, gradient_pass: GradientPass) -> "CGState":
         """With the result of a finished pass."""
-        pulled = sweep.pulled.copy()
-        pulled[:-1] -= self.ridge * sweep.vectors[:-1]
-        if sweep.measures:
-            return replace(self, gradient=pulled, totals=sweep.totals, is_measured=sweep.double, sweep=None)
+        gradient_sums = gradient_pass.gradient_sums.copy()
+        gradient_sums[:-1] -= self.ridge * gradient_pass.vectors[:-1]
+        if gradient_pass.measures:
+            return replace(
+                self,
+                gradient=gradient_sums,
+                totals=gradient_pass.totals,
+                is_measured=gradient_pass.double,
+                gradient_pass=None,
+            )
         assert self.gradient is not None and self.totals is not None
-        direction, image = sweep.vectors, -pulled
+        direction, image = gradient_pass.vectors, -gradient_sums
         slope = _dots(self.gradient, direction)
         length = _ratio(slope, _dots(direction, image))
         weights, totals = self.weights + length * direction, self.totals.copy()
         # The objective has fallen by length·slope, and the squared errors are that less the penalty.
         totals[5] -= length * slope + self.ridge * _dots((weights + self.weights)[:-1], (length * direction)[:-1])
         moved = replace(self, weights=weights, gradient=self.gradient - length * image, totals=totals)
-        return replace(moved, last_step=(direction, image), is_measured=False, sweep=None)
+        return replace(moved, last_step=(direction, image), is_measured=False, gradient_pass=None)
 
     def error(self, step: np.ndarray, against_residuals: bool = False) -> float:
         """The RMS error of the worst target's scores, relative to their spread. `step` is M⁻¹·gradient.
@@ -113,7 +121,7 @@ class Descent:
             size = np.maximum(score_squares - scores**2 / weight, _LEAST_SPREAD**2 * y_squares)
         return math.sqrt(_ratio(abs(_dots(self.gradient, step)), size).max())
 
-    def judged(self, error: float) -> "Descent":
+    def judged(self, error: float) -> "CGState":
         """With the error of its gradient noted. If a measured one is worse than foreseen, rounding is the cause."""
         if not self.is_measured:
             return replace(self, errors=(*self.errors, error))
@@ -153,8 +161,10 @@ class Descent:
         """For the rank with these neurons."""
         assert self.totals is not None
         weight, y, y_squares, _, _, errors = self.totals
-        spread = np.maximum(y_squares - y**2 / weight, 0)
-        return Fit(self.weights[own], self.weights[-1] + target_shift, np.maximum(errors, 0), spread, float(weight[0]))
+        total_squares = np.maximum(y_squares - y**2 / weight, 0)
+        return Fit(
+            self.weights[own], self.weights[-1] + target_shift, np.maximum(errors, 0), total_squares, float(weight[0])
+        )
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:

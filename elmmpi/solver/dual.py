@@ -8,7 +8,7 @@ import numpy as np
 from elmmpi.backend.cpu import Array
 from elmmpi.data.encoding import Chunk, Encoding
 from elmmpi.network.layer import Layer
-from elmmpi.network.novelty import DIRECTIONS
+from elmmpi.network.novelty import NOVELTY_PROBES
 from elmmpi.parallel import spans
 from elmmpi.parallel.schedule import Schedule
 from elmmpi.parallel.spans import Span, Spans
@@ -42,7 +42,7 @@ class NeuronAdder:
     def __init__(self, sums: Sums, schedule: Schedule, hidden: SharedLayer, rows: OwnRows) -> None:
         self._backend = backend = hidden.backend
         self._z, self._shift = (backend.put(values, backend.dtype) for values in (rows.chunk.z, sums.shift))
-        self._products = PanelProducts(sums.gram, schedule, hidden.depth)
+        self._products = PanelProducts(sums.gram, schedule, hidden.chunk_rows)
 
     def add(self, span: Span, neurons: Layer) -> None:
         backend, panel = self._backend, self._products.panel(len(neurons))
@@ -71,7 +71,7 @@ class DualEquations(Equations):
         self._rhs = y = encoding.targets(rows.chunk.y, np.empty((len(rows.chunk), encoding.outputs), order="F"))
         y -= (y_excess := team.sum(self._share @ y))
         y *= self._q
-        self._y_mean, self._y_spread = encoding.target_shift + y_excess, self._squares(y)
+        self._y_mean, self._total_squares = encoding.target_shift + y_excess, self._squares(y)
         if not intercept:
             y += self._q * self._y_mean
 
@@ -81,8 +81,8 @@ class DualEquations(Equations):
         trace = max(self._weight * float(share @ (diagonal - a)), 0.0)
         lift = trace / self._weight / len(diagonal)
         u, v = np.column_stack([ones, a]), np.column_stack([share @ a + lift - a, -ones])
-        rhs, spread = BlockVector.from_blocks(team, sums.gram.tiling, y), trace / len(sums.shift)
-        self.system = System(u, v * intercept, q, rhs, diagonal, spread, hidden.backend.dtype)
+        rhs, mean_diagonal = BlockVector.from_blocks(team, sums.gram.tiling, y), trace / len(sums.shift)
+        self.system = System(u, v * intercept, q, rhs, diagonal, mean_diagonal, hidden.backend.dtype)
 
     def fit(self, solution: Solution, sketched: bool = False) -> Fit:
         """One pass over the neurons gives W and the fitted values. Their residual shows what K's rounding has cost.
@@ -108,13 +108,13 @@ class DualEquations(Equations):
         bias = (self._y_mean - self._mean_scores(weights, fitted)) * self._intercept
         sketch = self._sketch(solution, all_weights[:, outputs:], all_fitted[:, outputs:]) if sketched else None
         return Fit(
-            weights, bias, errors, self._y_spread, self._weight, error if solution.ridge else None, sketch=sketch
+            weights, bias, errors, self._total_squares, self._weight, error if solution.ridge else None, sketch=sketch
         )
 
     def _sketch_beta(self, solution: Solution) -> np.ndarray:
         """For random signs ξ and η, S = (G + λI)⁻¹(H̃ᵀξ + √λ·η) is H̃ᵀβ + η/√λ, with β = (K + λI)⁻¹(ξ − H̃η/√λ)."""
         if not self._rows.along_signs:
-            backend, total = self._hidden.backend, self._hidden.backend.zeros((len(self._q), DIRECTIONS))
+            backend, total = self._hidden.backend, self._hidden.backend.zeros((len(self._q), NOVELTY_PROBES))
             for span, h in self._pieces_of_h():
                 backend.multiply(h, backend.put(random_signs(span, 0)), total, keep=1.0)
             self._rows.along_signs.append(backend.get(total))
@@ -143,8 +143,8 @@ class DualEquations(Equations):
         """This rank's rows of H − shift, a few neurons at a time."""
         hidden, backend = self._hidden, self._hidden.backend
         z, shift = backend.put(self._rows.chunk.z), backend.put(self._sums.shift)
-        buffer = backend.zeros((len(z), hidden.depth))
-        for (start, stop), neurons in hidden.pieces([(0, len(shift))], hidden.depth):
+        buffer = backend.zeros((len(z), hidden.chunk_rows))
+        for (start, stop), neurons in hidden.pieces([(0, len(shift))], hidden.chunk_rows):
             yield (start, stop), neurons.on(backend).outputs(z, buffer[:, : stop - start], backend, shift[start:stop])
 
     def _squares(self, values: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmmpi.data.picks import lots
-from elmmpi.network.novelty import DIRECTIONS
+from elmmpi.data.picks import uniform_hash
+from elmmpi.network.novelty import NOVELTY_PROBES
 from elmmpi.network.record import Convergence
 from elmmpi.parallel.spans import Span
 from elmmpi.solver.ridge import Solution
@@ -29,8 +29,8 @@ class Sketch:
 
 def random_signs(span: Span, stream: int) -> np.ndarray:
     """Some rows of a matrix Ω for which Ω·Ωᵀ is the identity on average. They do not depend on who asks."""
-    places = np.arange(span[0] * DIRECTIONS, span[1] * DIRECTIONS).reshape(-1, DIRECTIONS)
-    return np.asfortranarray(np.where(lots(places, stream) < 0.5, -1, 1) / np.sqrt(DIRECTIONS))
+    places = np.arange(span[0] * NOVELTY_PROBES, span[1] * NOVELTY_PROBES).reshape(-1, NOVELTY_PROBES)
+    return np.asfortranarray(np.where(uniform_hash(places, stream) < 0.5, -1, 1) / np.sqrt(NOVELTY_PROBES))
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Fit:
     """(k, c), for this rank's block of the hidden layer."""
     bias: np.ndarray
     errors: np.ndarray
-    spread: np.ndarray
+    total_squares: np.ndarray
     """(c,) each: weighted sums of squares, of the errors and of the targets' deviations from their mean."""
     weight: float
     rounding_error: float | None = None

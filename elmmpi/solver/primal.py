@@ -28,14 +28,16 @@ class RowAdder:
     def __init__(self, sums: Sums, schedule: Schedule, sign: float, hidden: SharedLayer, encoding: Encoding) -> None:
         self._sums, self._sign, self._hidden, self._encoding = sums, sign, hidden, encoding
         backend, tiling = hidden.backend, sums.gram.tiling
-        self._products = PanelProducts(sums.gram, schedule, hidden.depth, self._remade if hidden.recomputes else None)
+        self._products = PanelProducts(
+            sums.gram, schedule, hidden.chunk_rows, self._remade if hidden.recomputes else None
+        )
         self._layer, self._shift = hidden.rounded, backend.put(sums.shift, backend.dtype)
         if hidden.recomputes:
             tiles = sorted(schedule.held + schedule.passing)
             copies = hidden.copies([(tiling.edges[tile], tiling.edges[tile + 1]) for tile in tiles])
             self._others = {tile: layer.on(backend, backend.dtype) for tile, layer in zip(tiles, copies, strict=True)}
         # Beside H stand a column of ones and the targets, all times the root of the row's weight.
-        self._side = np.empty((hidden.depth, 1 + encoding.outputs), order="F")
+        self._side = np.empty((hidden.chunk_rows, 1 + encoding.outputs), order="F")
         shape = len(self._layer), min(1 + encoding.outputs, _TARGETS_AT_ONCE)
         self._scratch = None if backend.dtype == np.float64 else backend.zeros(shape, backend.dtype)
         self._totals = np.zeros((2, 1 + encoding.outputs))
@@ -87,8 +89,8 @@ class PrimalEquations(Equations):
         self.weight = weight = float(totals[0, 0])
         h_excess, y_excess = sums.whole_cross(slice(1))[:, 0] / weight, totals[0, 1:] / weight
         self._h_mean, self._y_mean = sums.shift + h_excess, encoding.target_shift + y_excess
-        self.y_spread = np.maximum(totals[1, 1:] - weight * y_excess**2, 0)
-        self.squares = self.y_spread + (0 if intercept else weight * self._y_mean**2)
+        self.total_squares = np.maximum(totals[1, 1:] - weight * y_excess**2, 0)
+        self.squares = self.total_squares + (0 if intercept else weight * self._y_mean**2)
         """(c,): the squared errors of a network with no neurons."""
 
         # Centre G and T. Without an intercept, put the true means back in.
@@ -98,16 +100,16 @@ class PrimalEquations(Equations):
         own = np.array(sums.gram.backend.get(sums.cross[:, 1:]), order="F")
         rhs = BlockVector.from_blocks(sums.team, sums.gram.tiling, own)
         blas.multiply(np.column_stack(v)[slice(*rhs.span)], np.array(y), rhs.values, keep=1.0)
-        spread = max(float(np.mean(diagonal - weight * h_excess**2)), 0.0)
+        mean_diagonal = max(float(np.mean(diagonal - weight * h_excess**2)), 0.0)
         self.system = System(
-            np.column_stack(u), np.column_stack(v), None, rhs, diagonal, spread, sums.gram.backend.dtype
+            np.column_stack(u), np.column_stack(v), None, rhs, diagonal, mean_diagonal, sums.gram.backend.dtype
         )
 
     def fit(self, solution: Solution, sketched: bool = False) -> Fit:
         """The training error follows from the sums: ‖Y − HW‖² = YᵀY − WᵀT − Wᵀ(T − GW)."""
         weights = solution.weights
         errors = np.maximum(self.squares - weights.dots(self.system.rhs) - solution.penalty, 0)
-        fit = Fit(weights.to_blocks(self._group_size), self._bias(weights), errors, self.y_spread, self.weight)
+        fit = Fit(weights.to_blocks(self._group_size), self._bias(weights), errors, self.total_squares, self.weight)
         return replace(fit, sketch=self.novelty_sketch(solution)) if sketched else fit
 
     def novelty_sketch(self, solution: Solution) -> Sketch:

@@ -24,31 +24,33 @@ class PanelProducts:
     `panel` and `add` alternate, on all ranks of the matrix's team.
     """
 
-    def __init__(self, gram: TiledMatrix, schedule: Schedule, depth: int, maker: Maker | None = None) -> None:
-        """`depth` is the most rows of a panel. With a `maker`, other ranks' columns are made again and not received."""
+    def __init__(self, gram: TiledMatrix, schedule: Schedule, chunk_rows: int, maker: Maker | None = None) -> None:
+        """`chunk_rows` is the most rows of a panel. With a `maker`, other ranks' columns are made again and not received."""
         self._gram, self._team, self._tiling = gram, gram.team, gram.tiling
         self._schedule, self._maker = schedule, maker
         backend, dtype = gram.backend, gram.backend.dtype
-        panels, slots, slot = schedule.buffers(depth, np.dtype(dtype).itemsize, maker is not None)
+        panels, slots, slot = schedule.buffers(chunk_rows, np.dtype(dtype).itemsize, maker is not None)
         room = partial(backend.zeros if maker else np.empty, dtype=dtype)
-        self._held = {tile: room((depth * self._tiling.width(tile),)) for tile in schedule.held}
+        self._held = {tile: room((chunk_rows * self._tiling.width(tile),)) for tile in schedule.held}
         self._slots = [room((slot,)) for _ in range(slots)]
         self._block = self._tiling.of(schedule.own)
         self._width = self._block.stop - self._block.start
-        self._panels = cycle([(backend.zeros((depth * self._width,), dtype), list[Request]()) for _ in range(panels)])
+        self._panels = cycle(
+            [(backend.zeros((chunk_rows * self._width,), dtype), list[Request]()) for _ in range(panels)]
+        )
         self._sending: list[Request] = []
         self._scratch = None if dtype == np.float64 else backend.zeros((int(self._tiling.widths.max()) ** 2,), dtype)
         at_hand = [(i, j) for i, row in schedule.work.items() if i in schedule.own or i in self._held for j in row]
         self._at_hand = sorted(at_hand, key=lambda tile: sum(index not in schedule.own for index in tile))
 
-    def panel(self, depth: int) -> Array:
+    def panel(self, chunk_rows: int) -> Array:
         """Room for this rank's (depth, block) part of the next panel."""
         buffer, self._sending = next(self._panels)
         self._team.wait(*self._sending)
-        return _shaped(buffer, depth, self._width)
+        return _shaped(buffer, chunk_rows, self._width)
 
     def add(self, panel: Array, sign: float) -> None:
-        schedule, depth = self._schedule, len(panel)
+        schedule, chunk_rows = self._schedule, len(panel)
         own = {tile: panel[:, self._tiling.of(tile, self._block.start)] for tile in schedule.own}
         on_host = cache(lambda tile: self._gram.on_host(own[tile]))
         self._sending[:] = [
@@ -56,9 +58,9 @@ class PanelProducts:
             for tile, rank, is_held in (() if self._maker else schedule.sends)
         ]
         columns: dict[int, Arrival] = {tile: partial(own.__getitem__, tile) for tile in own}
-        columns |= {tile: self._ask(tile, buffer, depth, Tag.HELD) for tile, buffer in self._held.items()}
+        columns |= {tile: self._ask(tile, buffer, chunk_rows, Tag.HELD) for tile, buffer in self._held.items()}
         turns = zip(schedule.passing, cycle(self._slots))
-        asked = ((tile, self._ask(tile, slot, depth, Tag.PASSING)) for tile, slot in turns)
+        asked = ((tile, self._ask(tile, slot, chunk_rows, Tag.PASSING)) for tile, slot in turns)
         coming = deque(next(asked) for _ in self._slots)
         self._update(self._at_hand, columns, sign)
         while coming:
@@ -66,8 +68,8 @@ class PanelProducts:
             self._update([(tile, j) for j in schedule.work[tile]], columns | {tile: arrived}, sign)
             coming.extend(filter(None, [next(asked, None)]))
 
-    def _ask(self, tile: int, buffer: Array, depth: int, tag: Tag) -> Arrival:
-        values = _shaped(buffer, depth, self._tiling.width(tile))
+    def _ask(self, tile: int, buffer: Array, chunk_rows: int, tag: Tag) -> Arrival:
+        values = _shaped(buffer, chunk_rows, self._tiling.width(tile))
         if self._maker:
             return cache(partial(self._maker, tile, values))
         return self._gram.receive(values, self._team.root + self._tiling.block_of(tile), tag)

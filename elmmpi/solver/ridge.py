@@ -38,9 +38,9 @@ class Solution:
         return self.resolve(BlockVector.of(self.weights.team, self.weights.tiling, rhs)).whole()
 
 
-def damping_for(ridge: float, spread: float) -> float:
+def damping_for(ridge: float, mean_diagonal: float) -> float:
     """For ridge 0 it is a power of two, so that a grown network comes to the same value and can keep its factor."""
-    return ridge or float(2.0 ** np.floor(np.log2(1e-8 * spread or 1.0)))
+    return ridge or float(2.0 ** np.floor(np.log2(1e-8 * mean_diagonal or 1.0)))
 
 
 def solve_at(
@@ -51,7 +51,7 @@ def solve_at(
     Without `persist`, that is the end; but ridge 0 has no damping of its own to insist on. An earlier try may have
     raised the damping to the `least` already.
     """
-    damping = max(damping_for(ridge, system.spread), least)
+    damping = max(damping_for(ridge, system.mean_diagonal), least)
     while True:
         try:
             whole = solve_tree(float(damping))

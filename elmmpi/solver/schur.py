@@ -63,8 +63,8 @@ class TreeSolver:
                         factors[node] = factor
                         self._solve_node(factor, node, weights)
                 except ElmError as error:  # which the whole crew has raised
-                    team.note(error)
-            team.agree()
+                    team.defer_error(error)
+            team.raise_if_any_failed()
         return Solved(factors[root], weights)
 
     def resume(self, team: Team, saved: Supply, left: Upper) -> Solved:

@@ -11,7 +11,7 @@ _LOWEST, _LOWEST_IN_FLOAT32, _HIGHEST = -10.25, -5.75, 3.25
 _WORTH_A_STEP = 1e-3
 
 
-def search_ridge(loss: Callable[[float], float], spread: float, mixed: bool = False) -> bool:
+def search_ridge(loss: Callable[[float], float], mean_diagonal: float, mixed: bool = False) -> bool:
     """Call `loss` on four to ten ridges, of which the best is near its minimum. False if that lies beyond the range.
 
     It walks downhill until the best trial has a worse one on each side, and then refines once or twice.
@@ -19,7 +19,7 @@ def search_ridge(loss: Callable[[float], float], spread: float, mixed: bool = Fa
     losses: dict[float, float] = {}
 
     def trial(position: float) -> None:
-        losses[position] = loss(_ridge_at(position, spread))
+        losses[position] = loss(_ridge_at(position, mean_diagonal))
 
     for position in _START:
         trial(position)
@@ -53,12 +53,12 @@ def _between(losses: dict[float, float], least_gap: float) -> float | None:
     return float(position) if left + 0.1 < position < right - 0.1 else None
 
 
-def search_ridges(losses: Callable[[float], np.ndarray], spread: float, mixed: bool = False) -> None:
+def search_ridges(losses: Callable[[float], np.ndarray], mean_diagonal: float, mixed: bool = False) -> None:
     """Call `losses`, which gives one for each target, a decade further each way while some target still gains."""
     found: dict[float, np.ndarray] = {}
 
     def trial(position: float) -> None:
-        found[position] = losses(_ridge_at(position, spread))
+        found[position] = losses(_ridge_at(position, mean_diagonal))
 
     for position in (_START[0], _START[0] + 1, _START[0] - 1):
         trial(position)
@@ -70,5 +70,5 @@ def search_ridges(losses: Callable[[float], np.ndarray], spread: float, mixed: b
             trial(edge + step)
 
 
-def _ridge_at(position: float, spread: float) -> float:
-    return float(f"{(spread or 1.0) * 10**position:.3g}")
+def _ridge_at(position: float, mean_diagonal: float) -> float:
+    return float(f"{(mean_diagonal or 1.0) * 10**position:.3g}")

@@ -25,7 +25,7 @@ class SharedLayer:
     own: Layer
     """On the host."""
     backend: Backend
-    depth: int
+    chunk_rows: int
     """The most rows or neurons that are streamed at once."""
     recomputes: bool = False
     """Whether a rank makes the columns of H that it needs from other blocks, and does not receive them."""

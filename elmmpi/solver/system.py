@@ -29,7 +29,7 @@ class System:
     rhs: BlockVector
     diagonal: np.ndarray
     """(size,): of the sums."""
-    spread: float
+    mean_diagonal: float
     """The mean diagonal of the centred G, against which a ridge is large or small."""
     dtype: type = np.float64
     """Of the products that made the sums."""

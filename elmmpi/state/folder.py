@@ -112,7 +112,7 @@ class StateFolder:
         return from_plain(Manifest, {key: content[key] for key in content.keys() - {"format", "format_version"}}, file)
 
     def commit(self, manifest: Manifest) -> None:
-        """It deletes no bundle: `sweep` does."""
+        """It deletes no bundle: `remove_unused` does."""
         if manifest == Manifest():
             with writing(self.path / MANIFEST):
                 (self.path / MANIFEST).unlink(missing_ok=True)
@@ -126,7 +126,7 @@ class StateFolder:
     def bundle_folders(self) -> set[str]:
         return {entry.name for entry in self.path.glob("*") if _BUNDLE.fullmatch(entry.name)}
 
-    def sweep(self, manifest: Manifest, spared: Collection[str] = ()) -> None:
+    def remove_unused(self, manifest: Manifest, spared: Collection[str] = ()) -> None:
         """Delete the bundles that the manifest does not name, unless they are `spared`."""
         for folder in self.bundle_folders().difference(spared, (name.folder for name in manifest.bundles)):
             shutil.rmtree(self.path / folder, ignore_errors=True)

@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from elmmpi.data.content import Content
 from elmmpi.data.encoding import Encoding
-from elmmpi.data.picks import Picks
+from elmmpi.data.picks import RowSample
 from elmmpi.data.sample import Sample
 from elmmpi.data.scan import Findings
 from elmmpi.data.signature import ColumnInfo, Signature
@@ -25,15 +25,27 @@ from elmmpi.network.uncertainty import Calibration
 from elmmpi.parallel import spans
 from elmmpi.parallel.spans import Span, Spans
 from elmmpi.settings.schema import FormName
-from elmmpi.solver.descent import Descent
-from elmmpi.solver.leverage import Draw
+from elmmpi.solver.descent import CGState
+from elmmpi.solver.leverage import LeveragePass
 from elmmpi.solver.sums import SideSums
 from elmmpi.state.bundle import unknown_field
 from elmmpi.steps.moments import Moments
 
 T = TypeVar("T")
 _LEAST_FADE = 1e-100  # as good as 0, and safe to divide by
-_STORED_NAMES = {"column_info": "heading", "side_sums": "margins", "steps": "scaling", "subtracted": "peaks"}
+_STORED_NAMES = {
+    "cg": "descent",
+    "column_info": "heading",
+    "gradient_pass": "sweep",
+    "gradient_sums": "pulled",
+    "leverage_pass": "draw",
+    "mean_diagonal": "spread",
+    "row_sample": "picks",
+    "side_sums": "margins",
+    "steps": "scaling",
+    "subtracted": "peaks",
+    "target": "aim",
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +85,7 @@ def target_means(files: Sequence[FileRecord]) -> np.ndarray:
 def rows_of(files: Sequence[FileRecord], digests: set[int]) -> Spans:
     """Where some of the files lie in the table of all."""
     edges = np.cumsum([0, *(file.rows for file in files)]).tolist()
-    return spans.joined((edges[index], edges[index + 1]) for index, file in enumerate(files) if file.digest in digests)
+    return spans.union((edges[index], edges[index + 1]) for index, file in enumerate(files) if file.digest in digests)
 
 
 Judged = Literal["validation", "held-out", "cross-validation"]
@@ -102,7 +114,7 @@ class Tuning:
 
 
 @dataclass(frozen=True)
-class Aim:
+class IterativeTarget:
     tolerance: float
     sample_rows: int
 
@@ -139,7 +151,7 @@ class Run:
     column_info: ColumnInfo = field(default_factory=ColumnInfo)
     pilots: dict[str, Any] | None = None
     """As the model records them."""
-    aim: Aim | None = None
+    target: IterativeTarget | None = None
     """For the iterative method."""
     ridges: tuple[float, ...] | None = None
     """If each target has its own. The `ridge` is then their median."""
@@ -178,7 +190,7 @@ class Run:
             own = [(0, file.rows)] if file.spared is None else file.spared
             found += [(origin + start, origin + stop) for start, stop in own]
             origin += file.rows
-        return spans.joined(found)
+        return spans.union(found)
 
     @property
     def taught_up_to(self) -> int:
@@ -244,7 +256,7 @@ class Search:
     """None for all."""
     validation: str | None = None
     """A stamp of the validation data, to tell later whether it is still the same."""
-    spread: float | None = None
+    mean_diagonal: float | None = None
     """Against which its ridges were placed, once it has begun."""
     tried: tuple[dict[str, Any], ...] = ()
     """The points of the ridge curve so far. For a ridge for each target, they also have the 'losses' of all."""
@@ -264,11 +276,11 @@ class Search:
 class Iteration:
     """Where the iterative method stands. Its job's sums are those of the picks, and its job's passes count picks."""
 
-    picks: Picks
+    row_sample: RowSample
     double: bool = False
     """Whether they are summed in float64."""
-    draw: Draw | None = None
-    descent: Descent | None = None
+    leverage_pass: LeveragePass | None = None
+    cg: CGState | None = None
     passes: int = 0
     """Over all rows, by this command."""
 

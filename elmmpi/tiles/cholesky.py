@@ -68,7 +68,7 @@ class _Row:
             self._expect(j, Tag.TILE)
         if grid.owner(k, k) == team.rank:
             if k >= first and not _factor(matrix.backend, matrix.tiles[k, k], noise[matrix.tiling.of(k)]):
-                team.note(Breakdown())
+                team.defer_error(Breakdown())
             self._hand_out(k, grid.owners([k], written), Tag.DIAGONAL)
         rows, columns = grid.lines(team.rank, Upper(part.tiles, k + 1))
         mine = columns.tolist() if k in rows[:1] else []

@@ -37,7 +37,7 @@ def shared_layer(context: Context, group: Team, run: Run, sources: Sequence[Sour
     span = blocks.block(group.rank - group.root)
     with context.team.together():
         own = _own_neurons(run, sources, span)
-    return SharedLayer(group, blocks.block_edges, span, own, context.backend, layout.depth, layout.recomputes)
+    return SharedLayer(group, blocks.block_edges, span, own, context.backend, layout.chunk_rows, layout.recomputes)
 
 
 def starting_sums(

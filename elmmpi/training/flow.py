@@ -27,7 +27,7 @@ from elmmpi.planning.sizing import describe_job, problem_of
 from elmmpi.runs.checkpoints import Checkpointer
 from elmmpi.runs.context import Context
 from elmmpi.runs.found_files import FoundFiles, match_run
-from elmmpi.runs.job_table import MissingRows, Touched, job_table, prober
+from elmmpi.runs.job_table import FileChanged, MissingRows, job_table, prober
 from elmmpi.runs.scanning import note_left_for_update
 from elmmpi.runs.sources import Source
 from elmmpi.runs.starting_point import own_state
@@ -42,7 +42,7 @@ from elmmpi.training.iterating import IterativeSolver
 from elmmpi.training.publishing import Trained, publish, save_factor
 from elmmpi.training.streaming import Streamer
 from elmmpi.tuning.choosing import assessed, tune
-from elmmpi.tuning.judges import CrossValidationJudge, HeldOutJudge, Untaught
+from elmmpi.tuning.judges import CrossValidationJudge, HeldOutJudge, WithoutPilotRows
 from elmmpi.tuning.scoring import EvaluationRows, open_evaluations
 from elmmpi.tuning.search_plan import validation_stamp
 from elmmpi.tuning.target_ridges import solve_targets, tune_targets
@@ -145,7 +145,7 @@ class _Flow:
         while True:
             try:
                 return self._attempt(job, stored)
-            except Touched as touched:
+            except FileChanged as touched:
                 name = checkpointer.unfinished and checkpointer.unfinished.sums
                 setbacks[name] += 1
                 if setbacks[name] == _MOST_SETBACKS:
@@ -260,7 +260,7 @@ class _Flow:
         if search.source == "cross-validation":
             return choose(context, run, search, CrossValidationJudge(form, table, search), remember)
         solver = self._solver(streamer, search.rows)
-        untaught = Untaught(table, run.taught_up_to) if run.taught_up_to else table
+        untaught = WithoutPilotRows(table, run.taught_up_to) if run.taught_up_to else table
         with (
             nullcontext(HeldOutJudge(solver, untaught, search.judging or search.rows))
             if search.source == "held-out"

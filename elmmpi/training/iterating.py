@@ -16,7 +16,7 @@ from elmmpi.planning.layout import Layout
 from elmmpi.runs.context import Context
 from elmmpi.runs.sources import Source
 from elmmpi.settings.wording import counted, joined
-from elmmpi.solver.descent import Descent
+from elmmpi.solver.descent import CGState
 from elmmpi.solver.equations import Fit
 from elmmpi.solver.ridge import Solution
 from elmmpi.solver.system import Overflow
@@ -45,15 +45,15 @@ class IterativeSolver:
         return self._streamer.form
 
     @property
-    def spread(self) -> float:
-        return self._sampler.solver.spread
+    def mean_diagonal(self) -> float:
+        return self._sampler.solver.mean_diagonal
 
     def attempt(self, ridge: float) -> tuple[Solution, Fit]:
-        solution, descent = self._solved(ridge, _TOLERANCE_OF_A_TRIAL, is_final=False)
-        if descent is None:
+        solution, cg = self._solved(ridge, _TOLERANCE_OF_A_TRIAL, is_final=False)
+        if cg is None:
             return solution, self._sampler.equations.fit(solution, sketched=True)
-        self._streamer.note(descent=replace(descent, is_measured=False))
-        return solution, self._fit(solution, descent, sketched=True)
+        self._streamer.note(cg=replace(cg, is_measured=False))
+        return solution, self._fit(solution, cg, sketched=True)
 
     def smaller_fits(self, solution: Solution, sizes: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         return self._sampler.solver.smaller_fits(solution, sizes) if self._sampler.has_all_rows else []
@@ -64,14 +64,14 @@ class IterativeSolver:
     def finish(
         self, ridge: float, sources: Sequence[Source], factored: int, cancellation: float, sketched: bool
     ) -> tuple[Solution, Fit]:
-        assert self._run.aim
-        tolerance = self._run.aim.tolerance
-        solution, descent = self._solved(ridge, tolerance, is_final=True)
-        assert descent and descent.is_measured
+        assert self._run.target
+        tolerance = self._run.target.tolerance
+        solution, cg = self._solved(ridge, tolerance, is_final=True)
+        assert cg and cg.is_measured
         self.form.sums.gram.tiles.clear()
-        self._streamer.note(descent=descent)
+        self._streamer.note(cg=cg)
         self._streamer.amend()
-        if (error := descent.errors[-1]) > tolerance:
+        if (error := cg.errors[-1]) > tolerance:
             self._console.warn(
                 f"The error of the scores stays at {error:.1e}, above the tolerance of {tolerance:g}: float64 has no "
                 f"more digits at ridge {solution.ridge:g}. Raise the ridge or solver.tolerance."
@@ -81,31 +81,31 @@ class IterativeSolver:
             error=error,
             tolerance=tolerance,
             passes=iteration.passes,
-            sample_rows=len(iteration.picks),
+            sample_rows=len(iteration.row_sample),
             sample_precision="float64" if iteration.double else "float32",
         )
-        return solution, replace(self._fit(solution, descent, sketched), convergence=convergence)
+        return solution, replace(self._fit(solution, cg, sketched), convergence=convergence)
 
-    def _fit(self, solution: Solution, descent: Descent, sketched: bool) -> Fit:
+    def _fit(self, solution: Solution, cg: CGState, sketched: bool) -> Fit:
         """The sample's factor is close enough for a sketch."""
         sketch = self._sampler.equations.novelty_sketch(solution) if sketched else None
-        return replace(descent.fit(self._run.encoding.target_shift, self.form.hidden.columns), sketch=sketch)
+        return replace(cg.fit(self._run.encoding.target_shift, self.form.hidden.columns), sketch=sketch)
 
-    def _solved(self, ridge: float, tolerance: float, is_final: bool) -> tuple[Solution, Descent | None]:
+    def _solved(self, ridge: float, tolerance: float, is_final: bool) -> tuple[Solution, CGState | None]:
         """The sample's solution, and the descent from it. A trial of the direct method needs none."""
         while True:
             solution = self._sampler.factor(ridge, is_final)
             if self._sampler.is_direct and not is_final:
                 return solution, None
-            if descent := self._descended(solution, self._start(solution, is_final), tolerance, is_final):
-                return solution, descent
+            if cg := self._converged(solution, self._start(solution, is_final), tolerance, is_final):
+                return solution, cg
             self._sampler.enlarge(solution)
 
-    def _start(self, solution: Solution, is_final: bool) -> Descent:
+    def _start(self, solution: Solution, is_final: bool) -> CGState:
         """With its first pass at hand, unless it has ended."""
-        sampler, last = self._sampler, iteration_of(self._streamer.job).descent
+        sampler, last = self._sampler, iteration_of(self._streamer.job).cg
         ridge, rows = solution.ridge, spans.total(self._rows)
-        if last and (last.ridge, last.rows) == (ridge, rows) and (last.sweep or last.is_measured):
+        if last and (last.ridge, last.rows) == (ridge, rows) and (last.gradient_pass or last.is_measured):
             return last
         if last is None or sampler.has_all_rows:
             weights = sampler.equations.with_bias(solution)
@@ -113,64 +113,64 @@ class IterativeSolver:
             weights = last.weights + sampler.equations.precondition(solution, last.gradient_at(ridge))
         else:
             weights = last.weights
-        reach = 1.0 if sampler.is_direct else last.reach if last else Descent.reach
-        fresh = Descent(weights, ridge, rows, reach=reach)
+        reach = 1.0 if sampler.is_direct else last.reach if last else CGState.reach
+        fresh = CGState(weights, ridge, rows, reach=reach)
         return fresh.measuring(self._rows, double=is_final and sampler.has_all_rows)
 
-    def _descended(self, solution: Solution, descent: Descent, tolerance: float, is_final: bool) -> Descent | None:
+    def _converged(self, solution: Solution, cg: CGState, tolerance: float, is_final: bool) -> CGState | None:
         """None if the passes stall."""
         equations, is_direct = self._sampler.equations, self._sampler.is_direct
-        while descent.sweep:
-            descent = self._swept(before := descent)
-            assert descent.gradient is not None
+        while cg.gradient_pass:
+            cg = self._after_the_pass(before := cg)
+            assert cg.gradient is not None
             with np.errstate(all="ignore"):
-                step = equations.precondition(solution, descent.gradient)
-                error = self._team.broadcast(descent.error(step, against_residuals=not is_final))
+                step = equations.precondition(solution, cg.gradient)
+                error = self._team.broadcast(cg.error(step, against_residuals=not is_final))
             if not math.isfinite(error):
                 if before.needs_double:
                     raise Overflow()
-                descent = Descent(before.weights, before.ridge, before.rows, reach=1.0).measuring(self._rows, True)
+                cg = CGState(before.weights, before.ridge, before.rows, reach=1.0).measuring(self._rows, True)
                 continue
-            is_at_the_floor, descent = descent.has_hit_the_floor(error), descent.judged(error)
-            is_done = is_at_the_floor or (error <= tolerance and (descent.is_measured or not is_final))
+            is_at_the_floor, cg = cg.has_hit_the_floor(error), cg.judged(error)
+            is_done = is_at_the_floor or (error <= tolerance and (cg.is_measured or not is_final))
             if is_final:
-                self._report(descent, None if is_done else descent.passes_left(tolerance))
-            has_stalled = error > tolerance and descent.has_stalled(tolerance, self._affordable(descent))
-            if is_done or (has_stalled and is_direct and descent.is_measured):
+                self._report(cg, None if is_done else cg.passes_left(tolerance))
+            has_stalled = error > tolerance and cg.has_stalled(tolerance, self._affordable(cg))
+            if is_done or (has_stalled and is_direct and cg.is_measured):
                 break
             if has_stalled and not is_direct:
-                self._streamer.note(descent=descent)
+                self._streamer.note(cg=cg)
                 return None
-            if is_final and (has_stalled or descent.should_measure(tolerance)):
-                descent = descent.measuring(self._rows, double=True)
+            if is_final and (has_stalled or cg.should_measure(tolerance)):
+                cg = cg.measuring(self._rows, double=True)
             else:
-                descent = descent.stepping(self._rows, step)
-        return descent
+                cg = cg.stepping(self._rows, step)
+        return cg
 
-    def _swept(self, descent: Descent) -> Descent:
-        streamer, begun = self._streamer, descent.sweep
+    def _after_the_pass(self, cg: CGState) -> CGState:
+        streamer, begun = self._streamer, cg.gradient_pass
         assert begun
-        number, (steps, so_far) = iteration_of(streamer.job).passes + 1, self._passes.sweeping(begun)
+        number, (steps, so_far) = iteration_of(streamer.job).passes + 1, self._passes.gradient_pass(begun)
         streamer.follow(
             f"Pass {number}",
             spans.total(begun.left),
             steps,
-            lambda: streamer.note(descent=replace(descent, sweep=so_far())),
+            lambda: streamer.note(cg=replace(cg, gradient_pass=so_far())),
         )
         streamer.note(passes=number)
-        noted = iteration_of(streamer.job).descent
-        assert noted and noted.sweep
+        noted = iteration_of(streamer.job).cg
+        assert noted and noted.gradient_pass
         with np.errstate(all="ignore"):
-            return descent.after(noted.sweep)
+            return cg.after(noted.gradient_pass)
 
-    def _affordable(self, descent: Descent) -> float:
+    def _affordable(self, cg: CGState) -> float:
         """As many passes as it would take to finish with the next sample."""
         if self._sampler.is_direct:
             return _MOST_PASSES_AFTER_DIRECT
-        return _PASSES_WITH_A_NEW_SAMPLE + self._sampler.price(self._costs) / self._costs.one_pass(descent.needs_double)
+        return _PASSES_WITH_A_NEW_SAMPLE + self._sampler.price(self._costs) / self._costs.one_pass(cg.needs_double)
 
-    def _report(self, descent: Descent, left: float | None) -> None:
+    def _report(self, cg: CGState, left: float | None) -> None:
         label = f"Pass {iteration_of(self._streamer.job).passes}"
         outlook = left is not None and math.isfinite(left) and f"about {counted(round(left), 'pass')} left"
-        error = f"error {descent.errors[-1]:.1e}"
-        self._console.note(f"{label:8} {joined(', ', error, descent.is_measured and 'measured in float64', outlook)}")
+        error = f"error {cg.errors[-1]:.1e}"
+        self._console.note(f"{label:8} {joined(', ', error, cg.is_measured and 'measured in float64', outlook)}")

@@ -42,7 +42,7 @@ def select(context: Context, base: Source, count: int) -> Pruning:
             prober(context, run, FoundFiles(), []),
         )
         equations = PrimalEquations(sums, run.encoding, run.intercept)
-    damping = max(base.finished.damping, damping_for(run.ridge, equations.system.spread))
+    damping = max(base.finished.damping, damping_for(run.ridge, equations.system.mean_diagonal))
     selection = Selection(sums.gram, equations.system, damping, count, _say(run.encoding, equations))
 
     def steps() -> Generator[None, None, None]:
@@ -64,8 +64,8 @@ def _say(encoding: Encoding, equations: PrimalEquations) -> np.ndarray:
     """Each target counts by its own variance, so that its unit does not matter. Classes and labels count alike."""
     if encoding.classes is not None or encoding.multilabel:
         return np.ones(encoding.outputs)
-    size = equations.y_spread + equations.weight * encoding.target_shift**2
-    unit = np.where(equations.y_spread > _ROUNDING * size, equations.y_spread, size)
+    size = equations.total_squares + equations.weight * encoding.target_shift**2
+    unit = np.where(equations.total_squares > _ROUNDING * size, equations.total_squares, size)
     return 1 / np.where(unit > 0, unit, np.inf)
 
 

@@ -99,8 +99,8 @@ def save_factor(checkpointer: Checkpointer, run: Run, solution: Solution) -> Bun
 
     The iterative method saves none: that of a sample is soon made again, and the next command changes it.
     """
-    factor = checkpointer.write("factor", {"factor": () if run.aim else solution.factor.placed()}, run.tuning)
-    if not run.aim:
+    factor = checkpointer.write("factor", {"factor": () if run.target else solution.factor.placed()}, run.tuning)
+    if not run.target:
         checkpointer.keep_factor(factor, Factoring(run.ridge, solution.damping, solution.factor.tiling.size, 0))
     return factor
 
@@ -134,10 +134,10 @@ def _write_model(context: Context, checkpointer: Checkpointer, outline: ModelOut
                     write_model(file, outline, weights, shape, pieces)
                 checkpointer.confirm_locks()
     except ElmError as error:
-        team.note(error)
+        team.defer_error(error)
     for _ in chain(weights, pieces):  # all that the other ranks do, and what the root has left if it failed
         pass
-    team.agree()
+    team.raise_if_any_failed()
 
 
 def _amend_model(path: Path, checkpointer: Checkpointer, record: Record) -> None:

@@ -22,7 +22,7 @@ from elmmpi.state.records import Run
 def new_record(
     context: Context, checkpointer: Checkpointer, layout: Layout, run: Run, fit: Fit, base: Finished | None
 ) -> Record:
-    metrics = {"rows": run.kept_rows} | squared_error_metrics(fit.errors, fit.spread, fit.weight)
+    metrics = {"rows": run.kept_rows} | squared_error_metrics(fit.errors, fit.total_squares, fit.weight)
     libraries = {name: sys.modules[name].__version__ for name in ("numpy", "scipy", "h5py")}
     libraries |= {} if layout.device == "cpu" else {"torch": str(sys.modules["torch"].__version__)}
     record = Record(
@@ -97,7 +97,7 @@ def _training(
             "threads": context.resources.threads,
             "row_shards": layout.shards,
             "tile_size": layout.tile,
-            "chunk_rows": layout.depth,
+            "chunk_rows": layout.chunk_rows,
             "lean": layout.lean,
             "recompute": layout.recomputes,
         },

@@ -6,15 +6,15 @@ from typing import cast
 
 import numpy as np
 
-from elmmpi.data.picks import Picks
-from elmmpi.forms.iterative import Iterative, iteration_of, with_picks
+from elmmpi.data.picks import RowSample
+from elmmpi.forms.iterative import Iterative, iteration_of, with_row_sample
 from elmmpi.forms.passes import Passes
 from elmmpi.forms.solving import SystemSolver
 from elmmpi.parallel import spans
-from elmmpi.planning.sampling import DIRECTIONS, PassCosts
+from elmmpi.planning.sampling import LEVERAGE_PROBES, PassCosts
 from elmmpi.runs.console import Console
 from elmmpi.settings.wording import counted
-from elmmpi.solver.leverage import Draw, gain_and_floor
+from elmmpi.solver.leverage import LeveragePass, gain_and_floor
 from elmmpi.solver.primal import PrimalEquations
 from elmmpi.solver.ridge import Solution
 from elmmpi.solver.system import Overflow
@@ -39,7 +39,7 @@ class Sampler:
         self._console, self._streamer, self._passes, self._open_solver = console, streamer, passes, open_solver
         self._run = streamer.job.run
         self._solver: SystemSolver | None = None
-        if self._iteration.draw:
+        if self._iteration.leverage_pass:
             self._finish_draw()
         else:
             self._open()
@@ -55,7 +55,7 @@ class Sampler:
 
     @property
     def has_all_rows(self) -> bool:
-        return self._iteration.picks.whole == self._run.rows
+        return self._iteration.row_sample.whole == self._run.rows
 
     @property
     def is_direct(self) -> bool:
@@ -63,7 +63,7 @@ class Sampler:
 
     def factor(self, ridge: float, is_final: bool) -> Solution:
         """The sample's own solution. A ridge that float64 cannot bear is raised if it `is_final`, or else refused."""
-        self._complete(ridge if is_final else min(ridge, _RIDGE_FOR_A_SEARCH * self.solver.spread or ridge))
+        self._complete(ridge if is_final else min(ridge, _RIDGE_FOR_A_SEARCH * self.solver.mean_diagonal or ridge))
         while True:
             try:
                 if is_final:
@@ -73,8 +73,8 @@ class Sampler:
                 if self._iteration.double and not is_final:
                     raise
             # Outside the handler, whose traceback still holds the broken factor.
-            picks = Picks.everything(self._run.rows) if self._iteration.double else self._iteration.picks
-            self._take(picks, True, cause=f"Ridge {ridge:g} is too small for this sample's precision")
+            row_sample = RowSample.everything(self._run.rows) if self._iteration.double else self._iteration.row_sample
+            self._take(row_sample, True, cause=f"Ridge {ridge:g} is too small for this sample's precision")
 
     def price(self, costs: PassCosts) -> float:
         """Of the next sample."""
@@ -85,10 +85,10 @@ class Sampler:
         (size, double), cause = self._next(), "The passes have stalled"
         if size == self._run.rows:
             solution.factor.tiles.clear()
-            self._take(Picks.everything(size), double, cause=cause)
+            self._take(RowSample.everything(size), double, cause=cause)
         else:
             self._console.note(f"{cause}, so a sample of {counted(size, 'row')} is drawn.")
-            self._draw(solution, Picks(0, drawn_for=size), double)
+            self._draw(solution, RowSample(0, drawn_for=size), double)
 
     @property
     def _iteration(self) -> Iteration:
@@ -96,63 +96,73 @@ class Sampler:
 
     def _next(self) -> tuple[int, bool]:
         """The size of the next sample, and whether it is in float64."""
-        picks, rows = self._iteration.picks, self._run.rows
-        size = _ENLARGEMENT * max(len(picks), picks.drawn_for)
+        row_sample, rows = self._iteration.row_sample, self._run.rows
+        size = _ENLARGEMENT * max(len(row_sample), row_sample.drawn_for)
         if self.has_all_rows or size > _MOST_ROWS_A_NEURON * self._run.neurons:
             return rows, True
         return rows if 2 * size > rows else size, self._iteration.double
 
     def _complete(self, ridge: float) -> None:
         """Replace a sample that is blind or far too small, and extend one that new files have had no chance in."""
-        assert self._run.aim
-        picks, double = self._iteration.picks, self._iteration.double
-        rows, wanted = self._run.rows, self._run.aim.sample_rows
-        is_too_small = 2 * picks.drawn_for < wanted
-        if self.has_all_rows or (picks.covered == rows and not is_too_small):
+        assert self._run.target
+        row_sample, double = self._iteration.row_sample, self._iteration.double
+        rows, wanted = self._run.rows, self._run.target.sample_rows
+        is_too_small = 2 * row_sample.drawn_for < wanted
+        if self.has_all_rows or (row_sample.covered == rows and not is_too_small):
             return
         if wanted >= rows:
-            self._take(Picks.everything(rows), double, summed=picks.whole * (len(picks) == picks.whole))
+            self._take(
+                RowSample.everything(rows), double, summed=row_sample.whole * (len(row_sample) == row_sample.whole)
+            )
             return
         solution = self.solver.at_once(ridge, persist=True)
         if is_too_small:
-            is_too_fine = solution.ridge > ridge and ridge < _TOO_SMALL_FOR_FLOAT32 * self.solver.spread
-            self._draw(solution, Picks(0, drawn_for=wanted), double or (is_too_fine and not self._streamer.job.search))
+            is_too_fine = solution.ridge > ridge and ridge < _TOO_SMALL_FOR_FLOAT32 * self.solver.mean_diagonal
+            self._draw(
+                solution, RowSample(0, drawn_for=wanted), double or (is_too_fine and not self._streamer.job.search)
+            )
         else:
-            self._draw(solution, replace(picks, drawn_for=wanted), double)
+            self._draw(solution, replace(row_sample, drawn_for=wanted), double)
 
-    def _draw(self, solution: Solution, kept: Picks, double: bool) -> None:
+    def _draw(self, solution: Solution, kept: RowSample, double: bool) -> None:
         """Add to the picks that are `kept` some of the rows that they do not cover. It uses up the factor."""
-        sketch, rows = self.equations.sketch(solution, DIRECTIONS), self._run.rows
+        sketch, rows = self.equations.sketch(solution, LEVERAGE_PROBES), self._run.rows
         solution.factor.tiles.clear()
         gain, floor = gain_and_floor(self._passes.usual_leverages(sketch), kept.drawn_for / self._run.kept_rows)
-        self._streamer.note(draw=Draw(sketch, gain, floor, [(kept.covered, rows)], kept, double))
+        self._streamer.note(leverage_pass=LeveragePass(sketch, gain, floor, [(kept.covered, rows)], kept, double))
         self._finish_draw()
 
     def _finish_draw(self) -> None:
-        begun, earlier, rows = self._iteration.draw, self._iteration.picks, self._run.rows
+        begun, earlier, rows = self._iteration.leverage_pass, self._iteration.row_sample, self._run.rows
         assert begun
-        steps, so_far = self._passes.drawing(begun, earlier)
-        self._streamer.follow("Draw", spans.total(begun.left), steps, lambda: self._streamer.note(draw=so_far()))
-        draw = self._iteration.draw
-        assert draw
+        steps, so_far = self._passes.leverage_pass(begun, earlier)
+        self._streamer.follow(
+            "LeveragePass", spans.total(begun.left), steps, lambda: self._streamer.note(leverage_pass=so_far())
+        )
+        leverage_pass = self._iteration.leverage_pass
+        assert leverage_pass
         self._streamer.note(passes=self._iteration.passes + 1)
-        how = "drawn by their leverage" + ", to be summed in float64" * draw.double
-        self._console.note(f"Sample   {len(draw.found):,} of {counted(rows, 'row')}, {how}")
-        self._take(replace(draw.found, covered=rows), draw.double, summed=len(earlier) * bool(draw.found.covered))
+        how = "drawn by their leverage" + ", to be summed in float64" * leverage_pass.double
+        self._console.note(f"Sample   {len(leverage_pass.found):,} of {counted(rows, 'row')}, {how}")
+        self._take(
+            replace(leverage_pass.found, covered=rows),
+            leverage_pass.double,
+            summed=len(earlier) * bool(leverage_pass.found.covered),
+        )
 
-    def _take(self, picks: Picks, double: bool, summed: int = 0, cause: str = "") -> None:
+    def _take(self, row_sample: RowSample, double: bool, summed: int = 0, cause: str = "") -> None:
         """Sum another sample, of which the first `summed` picks are in the sums already."""
-        if cause and double and picks.whole == self._run.rows:
+        if cause and double and row_sample.whole == self._run.rows:
             self._console.warn(f"{cause}, so the direct method takes over.")
         elif cause:
             precision = "float64" if double else "float32"
-            self._console.note(f"{cause}, so {counted(len(picks), 'row')} are summed in {precision}.")
+            self._console.note(f"{cause}, so {counted(len(row_sample), 'row')} are summed in {precision}.")
         streamer, form = self._streamer, self._streamer.form
         if self._solver:
             self._solver.restore()
         if not summed:
             form.sums.clear()
-        streamer.job = with_picks(streamer.job, picks, double, summed)
+        streamer.job = with_row_sample(streamer.job, row_sample, double, summed)
         streamer.form, self._solver = Iterative(streamer.job, form.sums, form.hidden, form.table, form.probe), None
         streamer.run()
         self._open()
@@ -164,4 +174,6 @@ class Sampler:
         except Overflow:
             if self.is_direct:
                 raise
-            self._take(Picks.everything(self._run.rows), True, cause="The sample's sums have overflowed or are empty")
+            self._take(
+                RowSample.everything(self._run.rows), True, cause="The sample's sums have overflowed or are empty"
+            )

@@ -23,7 +23,7 @@ def tune(
 ) -> Run:
     """The run with its ridge chosen. It is to `remember` the search after each trial. Collective."""
     console, curve = context.console, list(search.tried)
-    spread = judge.spread if search.spread is None else search.spread
+    mean_diagonal = judge.mean_diagonal if search.mean_diagonal is None else search.mean_diagonal
     best: tuple[float, float, Trial | None] = (math.inf, math.inf, None)
 
     def loss(ridge: float) -> float:
@@ -34,7 +34,7 @@ def tune(
             found = {"ridge": ridge} | trial.point() if trial and len(trial.y) else None
             if point := context.team.broadcast(found if found and found["loss"] < math.inf else None):
                 curve.append(point)
-                remember(replace(search, spread=spread, tried=tuple(curve)))
+                remember(replace(search, mean_diagonal=mean_diagonal, tried=tuple(curve)))
         if point:
             best = min(best, (point["loss"], ridge, trial), key=lambda entry: entry[0])
         if not search.is_single:
@@ -42,7 +42,7 @@ def tune(
         return point["loss"] if point else math.inf
 
     if search.ridges is None:
-        inside = search_ridge(loss, spread, context.config.solver.is_mixed)
+        inside = search_ridge(loss, mean_diagonal, context.config.solver.is_mixed)
     else:
         for ridge in sorted(set(search.ridges), reverse=True):
             loss(ridge)
@@ -51,18 +51,18 @@ def tune(
     if curve and trial is None:  # the best was tried before a checkpoint, and its scores are gone
         trial = judge.trial(ridge)
     if trial is None:
-        return unjudged(context, run, search, spread)
+        return unjudged(context, run, search, mean_diagonal)
     warn_if_few(context, search, trial)
     if not inside:
-        meaning = _at_the_edge(context, search, ridge > spread)
+        meaning = _at_the_edge(context, search, ridge > mean_diagonal)
         console.warn(f"The best ridge, {ridge:g}, is at the edge of those tried. {meaning}.")
     curve.sort(key=lambda point: point["ridge"])
     return assessed(replace(run, ridge=ridge), search, judge.with_sizes(ridge, trial), curve)
 
 
-def unjudged(context: Context, run: Run, search: Search, spread: float) -> Run:
+def unjudged(context: Context, run: Run, search: Search, mean_diagonal: float) -> Run:
     """For a search in which no trial gave scores."""
-    ridge = max(search.ridges) if search.ridges else 1e-2 * spread or 1.0
+    ridge = max(search.ridges) if search.ridges else 1e-2 * mean_diagonal or 1.0
     if search.is_single:
         return replace(run, ridge=ridge, tuning=None)
     context.console.warn(f"No ridge could be judged on the {search.source} rows, so it is {ridge:g}.")

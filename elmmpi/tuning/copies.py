@@ -7,7 +7,7 @@ import numpy as np
 
 from elmmpi.data.content import hash_numbers
 from elmmpi.data.holdout import spread_blocks
-from elmmpi.data.picks import lots
+from elmmpi.data.picks import uniform_hash
 from elmmpi.data.table import Rows, Table
 from elmmpi.parallel import spans
 from elmmpi.parallel.spans import Spans
@@ -55,11 +55,11 @@ class Copies:
         probe = self.keyed(held)
         if not (is_copied := self._recurring(probe, self._rows, least=2)).any():
             return held
-        drawn = self._where(lambda keys: (lots(keys, 0) < share) & ~np.isin(keys, self._common))
+        drawn = self._where(lambda keys: (uniform_hash(keys, 0) < share) & ~np.isin(keys, self._common))
         _, which, counts = np.unique(drawn.keys, return_inverse=True, return_counts=True)
         is_taken = (counts[which] > 1) & np.isin(drawn.keys, drawn.keys[spans.holds(among, drawn.places)])
         single = spans.without(held, spans.of_members(probe.places[is_copied].tolist()))
-        return spans.joined(single + spans.of_members(drawn.places[is_taken].tolist())) or held
+        return spans.union(single + spans.of_members(drawn.places[is_taken].tolist())) or held
 
     def by_value(self, among: Spans, count: int) -> Spans:
         """About so many rows, whatever their order. None if a few rows fill the table."""
@@ -74,13 +74,13 @@ class Copies:
         if not (is_copied := self._recurring(probe, self._rows, least=2, is_sure=True)).any():
             return rows
         copies = self._where(lambda keys: np.isin(keys, probe.keys[is_copied]))
-        return spans.joined(rows + spans.of_members(copies.places.tolist()))
+        return spans.union(rows + spans.of_members(copies.places.tolist()))
 
     def some_of_each(self, labels: list[object], among: Spans, count: int) -> dict[object, np.ndarray]:
         """The places of at most so many random rows of each class."""
 
         def fewer(places: np.ndarray) -> np.ndarray:
-            return np.sort(places[np.argsort(lots(places, 0))[:count]])
+            return np.sort(places[np.argsort(uniform_hash(places, 0))[:count]])
 
         found = {label: np.zeros(0, np.int64) for label in labels}
         with self._team.together():

@@ -42,7 +42,7 @@ class HeldOutJudge:
         """Of too many rows, it takes some from all over them."""
         self._solver, self._table = solver, table
         self._rows = spread_blocks(rows, most_scored_rows(solver.form.run.encoding.outputs))
-        self.spread = solver.spread
+        self.mean_diagonal = solver.mean_diagonal
 
     def trial(self, ridge: float) -> Trial | None:
         """None if the factorisation breaks down."""
@@ -75,7 +75,7 @@ class HeldOutJudge:
         return Trial(team, encoding, sizes, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-class Untaught(Table):
+class WithoutPilotRows(Table):
     """A table in which the rows that taught a layer of release 0.2.0 have no weight, since they would flatter it."""
 
     def __init__(self, table: Table, up_to: int) -> None:
@@ -97,14 +97,14 @@ class CrossValidationJudge:
         self._own = own_outputs(self._team, run.encoding)
         self._rows, self._judging, self._blocks = self._team.on_root(lambda: _rows_to_leave_out(run, table, search))
         self._products = self._products_of(run.neurons)
-        self.spread = self._team.broadcast(float(np.trace(self._products)) / run.neurons)
+        self.mean_diagonal = self._team.broadcast(float(np.trace(self._products)) / run.neurons)
 
     def trial(self, ridge: float) -> Trial | None:
         if len(np.unique(self._blocks)) < 2:
             return None
         scores, leverage = self._left_out(self._products, ridge)
         if not ridge:  # the model's leverage will come from a damped factor
-            leverage = self._left_out(self._products, damping_for(ridge, self.spread))[1]
+            leverage = self._left_out(self._products, damping_for(ridge, self.mean_diagonal))[1]
         y, weight = self._rows.y[self._judging, self._own], self._rows.weight[self._judging]
         return Trial(self._team, self._run.encoding, [self._run.neurons], scores[:, None], y, weight, leverage)
 
@@ -119,7 +119,7 @@ class CrossValidationJudge:
     def _left_out(self, products: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
         """The scores and the leverages of the rows that may judge."""
         encoding, rows, intercept = self._run.encoding, self._rows, self._run.intercept
-        shift, ridge = encoding.target_shift * intercept, max(ridge, _LEAST_RIDGE * (self.spread or 1))
+        shift, ridge = encoding.target_shift * intercept, max(ridge, _LEAST_RIDGE * (self.mean_diagonal or 1))
 
         def both() -> tuple[np.ndarray, np.ndarray]:
             y = encoding.targets(rows.y) + encoding.target_shift - shift

@@ -150,7 +150,7 @@ class Judging:
         of_fresh = count if not spared else int(share * spans.total(fresh))
         if spans.total(spared) > 1.5 * (count - of_fresh):
             spared = spread_blocks(spared, count - of_fresh, run.encoding.class_count)
-        return spans.joined(spared + (spread_blocks(fresh, of_fresh, run.encoding.class_count) if fresh else []))
+        return spans.union(spared + (spread_blocks(fresh, of_fresh, run.encoding.class_count) if fresh else []))
 
     def _with_every_class(self, held: Spans) -> Spans:
         """On both sides, wherever a class has two groups, or two rows that are no copies."""
@@ -178,7 +178,7 @@ class Judging:
             with_its_like(spans.of_members(chosen[label] for label in part if label in chosen))
             for part in (lacking, swallowed)
         )
-        return spans.without(spans.joined(held + added), removed) or held
+        return spans.without(spans.union(held + added), removed) or held
 
     def _judging_among(self, held: Spans) -> Spans:
         """Of too many rows, some from all over them."""

@@ -59,23 +59,23 @@ class _Candidates:
 def tune_targets(context: Context, run: Run, search: Search, judge: Judge, remember: Callable[[Search], None]) -> Run:
     """As `tune`. A search for a single ridge keeps the run's own."""
     candidates = _Candidates(context, run, search, judge)
-    spread = judge.spread if search.spread is None else search.spread
+    mean_diagonal = judge.mean_diagonal if search.mean_diagonal is None else search.mean_diagonal
 
     def losses(ridge: float) -> np.ndarray:
         if ridge not in candidates.points:
             candidates.attempt(ridge)
-            remember(replace(search, spread=spread, tried=tuple(candidates.points.values())))
+            remember(replace(search, mean_diagonal=mean_diagonal, tried=tuple(candidates.points.values())))
         point = candidates.points.get(ridge)
         context.console.note(f"Tune     ridge {ridge:<9.3g} {describe_point(point) if point else 'gives no solution'}")
         return np.array(point["losses"]) if point else np.full(run.encoding.outputs, np.inf)
 
     if search.ridges is None:
-        search_ridges(losses, spread, context.config.solver.is_mixed)
+        search_ridges(losses, mean_diagonal, context.config.solver.is_mixed)
     elif not search.is_single:
         for ridge in sorted(set(search.ridges), reverse=True):
             losses(ridge)
     if not (candidates.points or search.is_single) or (trial := candidates.completed()) is None:
-        return unjudged(context, run, search, spread)
+        return unjudged(context, run, search, mean_diagonal)
     warn_if_few(context, search, trial)
     chosen, listed = candidates.chosen, () if search.is_single else search.ridges
     if listed and (count := int(np.isin(chosen, [min(listed) or np.nan, max(listed)]).sum())):

@@ -115,7 +115,7 @@ class Plan:
                 + on_the_gpu(layout),
             ),
             ("Disk", f"model {amount(layout.model_bytes, 'B')}, {state}"),
-            ("Work", describe_passes(problem) if problem.aim else work),
+            ("Work", describe_passes(problem) if problem.target else work),
             ("Time", f"about {duration(self.total_seconds)}: {phases}"),
             ("", f"if each rank has a GPU of {gpu.flops / 1e12:g} TFLOP/s in float64" if gpu else cores),
             ("Methods", joined(". ", times, hint)),
@@ -133,7 +133,7 @@ class Plan:
             "blocks": layout.blocks,
             "row_shards": layout.shards,
             "tile_size": layout.tile,
-            "chunk_rows": layout.depth,
+            "chunk_rows": layout.chunk_rows,
             "lean": layout.lean,
             "recompute": layout.recomputes,
             "memory_per_rank_bytes": layout.memory,
@@ -148,7 +148,7 @@ class Plan:
             "seconds": self.total_seconds,
             "phase_seconds": self.seconds,
             "method_seconds": self.methods,
-            "sample_rows": problem.aim.sample_rows if problem.aim else None,
+            "sample_rows": problem.target.sample_rows if problem.target else None,
             "passes": problem.passes,
         }
 
@@ -194,11 +194,11 @@ def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> 
     table = Table(files, config.data.missing == "skip")
     blocks = min(_SAMPLED_BLOCKS, max(_SAMPLED_VALUES // table.row_values, 1))
     starts = np.linspace(0, max(table.rows - table.block_rows, 0), blocks).astype(int).tolist()
-    sampled = spans.joined((start, min(start + table.block_rows, table.rows)) for start in starts)
+    sampled = spans.union((start, min(start + table.block_rows, table.rows)) for start in starts)
     with blas_threads(1):
         began, scan = time.perf_counter(), Scan(alone, table, Findings(spans.without([(0, table.rows)], sampled)))
         for _ in scan.steps():
-            alone.agree()
+            alone.raise_if_any_failed()
         found = scan.findings()
     found.rows = sampled
     return files, found, (time.perf_counter() - began) / spans.total(sampled)

@@ -70,13 +70,13 @@ def revise(
     if retune or not is_open:
         wanted = replace(wanted, ridge=old.ridge if is_open else setting, ridge_setting=setting)
         wanted = replace(wanted, ridges=old.ridges if config.solver.ridge_per_target else None)
-    if wanted.ridges and wanted.aim:
+    if wanted.ridges and wanted.target:
         raise InputError(
             "Each target has its own ridge, which needs method: direct. update --retune chooses one for all."
         )
 
     same = _essence(wanted) == _essence(old)
-    is_finer = bool(wanted.aim and old.aim and wanted.aim.tolerance < old.aim.tolerance)
+    is_finer = bool(wanted.target and old.target and wanted.target.tolerance < old.target.tolerance)
     lacks_something = not same or is_finer or _wants_tuning(context, old, wanted, retune)
     if base.finished == checkpointer.manifest.finished and not lacks_something:
         return report_finished(context, checkpointer)

@@ -9,7 +9,7 @@ import pytest
 
 import elmmpi
 from elmmpi.backend.devices import chosen_gpus
-from elmmpi.settings.schema import Activation
+from elmmpi.settings.schema import ActivationName
 from tests.support import classes, launch, python, targets
 
 RANKS = [1, pytest.param(3, marks=pytest.mark.launches)]
@@ -21,7 +21,7 @@ def test_every_form_and_command_is_exact_on_the_device(work, strictly, device, r
     images, y = classes(90, inputs=30)
     work.data("images.h5", images.reshape(90, 6, 5), y)
     convolved = "--set data.train.file=images.h5 --set data.test=images.h5 --set data.convolve.filters=3"
-    network = [{"neurons": 3, "activation": name} for name in get_args(Activation)]
+    network = [{"neurons": 3, "activation": name} for name in get_args(ActivationName)]
     layout = {"tile_size": 7, "chunk_rows": 400, "device": device}
     work.config(solver={}, layout=layout, data__test="a.h5", network=network)
     both, mixed = "--set data.train.file=?.h5", "--set solver.precision=mixed --set solver.ridge=1"

@@ -5,7 +5,7 @@ from elmmpi.data.sample import Sample
 from elmmpi.network.design import Design
 from elmmpi.network.inits import DataSummary
 from elmmpi.pilots.gradients import Gradients, correlated, widened
-from elmmpi.pilots.pilot import PilotRows, fly
+from elmmpi.pilots.pilot import PilotRows, fit_pilot
 from elmmpi.steps.moments import Moments
 from elmmpi.steps.scaling import fixed_scaling
 
@@ -27,7 +27,7 @@ def test_they_are_the_pilots_finite_differences_and_its_steps_on_columns_of_two_
     x[:, 3] = x[:, 3] > 0
     problem = problem_of(x, np.column_stack([np.sin(x[:, 0] + x[:, 1]), x[:, 2] * x[:, 3]]), 40)
     design = design_on(problem, np.ones(4))
-    weights = fly(problem, design).weights
+    weights = fit_pilot(problem, design).weights
     found, neurons, x = Gradients.of(problem, design, weights), problem.drawn(design).groups[0], x[:200]
 
     def scores(rows):
@@ -50,6 +50,6 @@ def test_a_column_that_a_pilot_cannot_see_comes_back():
     x = np.random.default_rng(2).standard_normal((1500, 12))
     problem = problem_of(x, np.sin(x[:, 0]) + 0.1 * x[:, 0] * x[:, 9])
     design = design_on(problem, np.eye(12)[0])
-    variances = widened(problem, design, fly(problem, design).weights).variances
+    variances = widened(problem, design, fit_pilot(problem, design).weights).variances
     assert list(np.argsort(-variances)[:2]) == [0, 9]
     assert variances[9] > 10 * np.delete(variances, [0, 9]).max()

@@ -23,7 +23,7 @@ def members(found):
 
 @given(some_spans, some_spans, st.integers(1, 7))
 def test_spans_behave_like_sets(first, second, parts):
-    tidy = spans.joined(first)
+    tidy = spans.union(first)
     assert members(tidy) == sorted(set(members(first)))
     assert members(spans.without(tidy, second)) == sorted(set(members(first)) - set(members(second)))
     shares = [members(share) for share in spans.split(tidy, parts)]

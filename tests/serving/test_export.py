@@ -12,7 +12,7 @@ import pytest
 import elmmpi
 from elmmpi.network import checked
 from elmmpi.serving import export, graph
-from elmmpi.settings.schema import Activation
+from elmmpi.settings.schema import ActivationName
 from tests.support import classes, images, targets
 
 PRECISIONS = [("single", 1e-4), ("double", 1e-9)]
@@ -45,7 +45,7 @@ def test_every_activation_and_input_step(work, shape, data, precision, tolerance
     x = random.lognormal(size=(150, *shape))
     x[..., 0], x[..., 1] = 3, x[..., 1] > 1  # constant, and tied
     work.data("a.h5", x[:120], random.normal(size=(120, 2)))
-    network = [{"neurons": 4, "activation": name} for name in get_args(Activation)]
+    network = [{"neurons": 4, "activation": name} for name in get_args(ActivationName)]
     work.config(task="regression", network=network, solver__ridge=1, data={"train": "a.h5", **data}).train()
     found = served(work, x, "--precision", precision)[0]
     np.testing.assert_allclose(found["scores"], work.reference().scores(x), atol=tolerance)

@@ -201,5 +201,5 @@ def numbered_files(tmp_path_factory):
 def test_scattered_rows_are_gathered_in_order(numbered_files, wanted, gap, block_rows):
     rows = table.Table(numbered_files)
     rows.block_rows, rows.row_values = block_rows, table._GAP_VALUES // gap
-    found = [one for part in rows.gathered(spans.joined((at, at + 1) for at in wanted)) for one in part.y[:, 0]]
+    found = [one for part in rows.gathered(spans.union((at, at + 1) for at in wanted)) for one in part.y[:, 0]]
     assert found == sorted(wanted)

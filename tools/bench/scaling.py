@@ -85,7 +85,7 @@ def projection(bench: Bench) -> Figures:
     for (size, rows, neurons), method in product(sizes, ("iterative", "direct")):
         problem, label = Problem(rows, neurons, 100, 10, "primal"), f"{size}, {method}"
         if method == "iterative":
-            problem = replace(problem, form="iterative", product_bytes=4, aim=problem.pass_costs.aim(1e-10))
+            problem = replace(problem, form="iterative", product_bytes=4, target=problem.pass_costs.target(1e-10))
         machines = [projected_machine(count) for count in nodes]
         layouts = [choose_layout(problem, 8 * machine.hosts, LayoutSettings(), 32e9, machine) for machine in machines]
         times = [costs.seconds(*pair, Output(model="model.h5")) for pair in zip(layouts, machines, strict=True)]

@@ -23,7 +23,7 @@ from tests.sheets.drinks import EXPECTED, TEXT
         [("Source: census", "nothing")],
         [("Variance", "var"), ("N", "count")],
         [("Everything", "sums and a ratio")],
-        [("Min", "min"), ("Max", "max"), ("Spread", "std")],
+        [("Min", "min"), ("Max", "max"), ("ThreadMap", "std")],
     ],
     ids=str,
 )
