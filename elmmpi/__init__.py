@@ -10,12 +10,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from elmmpi.settings.errors import ElmError, InputError
+from elmmpi.base.errors import ElmError, InputError
 
 if TYPE_CHECKING:
-    from elmmpi.network.model import Model
+    from elmmpi.model.model import Model
     from elmmpi.parallel.team import Team
-    from elmmpi.settings.schema import Config
+    from elmmpi.training.config.schema import Config
     from elmmpi.training.flow import Result
 
 __version__ = "0.3.0.dev0"
@@ -26,7 +26,7 @@ _Config = _Path | Mapping[str, Any]
 
 def load(path: _Path) -> "Model":
     """Read a model file whole, and close it. Raises InputError if it is missing, damaged or of a newer format."""
-    from elmmpi.network.model_file import read_model
+    from elmmpi.model.model_file import read_model
 
     return read_model(os.fspath(path))
 
@@ -38,14 +38,14 @@ def fit(config: _Config, comm: Any = None, *, restart: bool = False) -> "Model":
     by default all ranks that the launcher started, and each of its ranks must make the call. Bad input raises
     InputError on all of them. Progress goes to the logger 'elmmpi'.
     """
-    from elmmpi.workflows.train import train
+    from elmmpi.training.flow import train
 
     return _run(config, comm, lambda team, loaded: train(team, loaded, restart))
 
 
 def grow(config: _Config, to: int | None = None, comm: Any = None) -> "Model":
     """Do what the `grow` command does. The rest is as for `fit`, and all ranks must give the same arguments."""
-    from elmmpi.workflows.grow import grow
+    from elmmpi.training.commands.grow import grow
 
     size = _count(to, "to")
     return _run(config, comm, lambda team, loaded: grow(team, loaded, size))
@@ -60,7 +60,7 @@ def update(
     comm: Any = None,
 ) -> "Model":
     """Do what the `update` command does. The rest is as for `grow`."""
-    from elmmpi.workflows.update import update
+    from elmmpi.training.commands.update import update
 
     files, size, factor = _paths(forget), _count(shrink_to, "shrink_to"), None if fade is None else float(fade)
     return _run(config, comm, lambda team, loaded: update(team, loaded, files, size, retune=bool(retune), fade=factor))
@@ -68,7 +68,7 @@ def update(
 
 def merge(config: _Config, models: Iterable[_Path], comm: Any = None) -> "Model":
     """Do what the `merge` command does, for the paths of two or more models. The rest is as for `grow`."""
-    from elmmpi.workflows.merge import merge
+    from elmmpi.training.commands.merge import merge
 
     files = list(map(Path, _paths(models)))
     return _run(config, comm, lambda team, loaded: merge(team, loaded, files))
@@ -76,7 +76,7 @@ def merge(config: _Config, models: Iterable[_Path], comm: Any = None) -> "Model"
 
 def _run(config: _Config, comm: Any, workflow: Callable[["Team", "Config"], "Result"]) -> "Model":
     from elmmpi.parallel.world import open_team
-    from elmmpi.settings.loading import load_config
+    from elmmpi.training.config.loading import load_config
 
     with open_team(comm) as team:
         result = workflow(team, team.on_root(lambda: load_config(config)))
@@ -100,7 +100,7 @@ def _paths(given: Any) -> list[str]:
 def __getattr__(name: str) -> Any:
     if name != "Model":
         raise AttributeError(f"module 'elmmpi' has no attribute '{name}'")
-    from elmmpi.network.model import Model
+    from elmmpi.model.model import Model
 
     return Model
 

@@ -11,11 +11,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from elmmpi.cli.arguments import Parser
-from elmmpi.cli.numbers import fraction, whole
+from elmmpi.base.errors import needing_extra
+from elmmpi.cli.arguments import Parser, add_table_options, conversion_from, fraction, whole
 from elmmpi.cli.running import run_alone
-from elmmpi.cli.table_arguments import add_table_options, conversion_from
-from elmmpi.settings.errors import needing_extra
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,12 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def work() -> str:
         with needing_extra("convert"):
-            from elmmpi.sheets.convert import convert
-        from elmmpi.settings.wording import render
-        from elmmpi.sheets.splits import Split
+            from elmmpi.data.convert.converter import convert
+        from elmmpi.base.wording import render
+        from elmmpi.data.convert.converted_file import Split
 
         split = Split(arguments.test_fraction, arguments.seed, arguments.test_last) if arguments.test_fraction else None
-        from elmmpi.sheets.convert import like_of
+        from elmmpi.model.serving.inputs import like_of
 
         like = like_of(arguments.like) if arguments.like else None
         return render(convert(conversion_from(arguments), arguments.out, like, split))

@@ -23,8 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
-        from elmmpi.network.metrics import report
-        from elmmpi.prediction.predict import evaluate
+        from elmmpi.model.metrics import report
+        from elmmpi.model.serving.predict import evaluate
 
         metrics = evaluate(team, arguments.model, data_from(arguments), arguments.device)
         return json.dumps(metrics) if arguments.json else report(metrics)

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from elmmpi.base.errors import needing_extra
 from elmmpi.cli.arguments import Parser
 from elmmpi.cli.running import run_alone
-from elmmpi.settings.errors import needing_extra
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,8 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def work() -> str:
         with needing_extra("onnx"):
-            from elmmpi.serving.export import export
-        from elmmpi.settings.wording import render
+            from elmmpi.model.serving.export import export
+        from elmmpi.base.wording import render
 
         return render(export(arguments.model, arguments.out, arguments.precision == "double"))
 

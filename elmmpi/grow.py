@@ -8,8 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from elmmpi.cli.arguments import Parser, config_from
-from elmmpi.cli.numbers import positive
+from elmmpi.cli.arguments import Parser, config_from, positive
 from elmmpi.cli.running import run_together, summary
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
-        from elmmpi.workflows.grow import grow
+        from elmmpi.training.commands.grow import grow
 
         return summary(grow(team, config_from(arguments, team), arguments.to, arguments.origin, arguments.restart))
 

@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
 
     def work() -> str:
-        from elmmpi.describe.info import describe
+        from elmmpi.cli.info import describe
 
         return describe(arguments.file)
 

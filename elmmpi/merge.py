@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
-        from elmmpi.workflows.merge import merge
+        from elmmpi.training.commands.merge import merge
 
         return summary(merge(team, config_from(arguments, team), arguments.models, arguments.restart))
 

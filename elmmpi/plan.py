@@ -11,11 +11,10 @@ import re
 import sys
 from collections.abc import Sequence
 
-from elmmpi.cli.arguments import Parser
-from elmmpi.cli.numbers import above_zero, positive
+from elmmpi.base.errors import InputError
+from elmmpi.cli.arguments import Parser, above_zero, positive
 from elmmpi.cli.running import run_alone
-from elmmpi.planning.machine import Gpu
-from elmmpi.settings.errors import InputError
+from elmmpi.training.planning.machine import Gpu
 
 _MOST_RANKS = 10_000_000
 
@@ -55,13 +54,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _plan(arguments: argparse.Namespace) -> str:
+    from elmmpi.base.wording import render
+    from elmmpi.parallel.console import Console
     from elmmpi.parallel.resources import allowed_cores, thread_count
-    from elmmpi.planning.costs import checkpoint_cost
-    from elmmpi.planning.job_script import Needs, memory_doubt, sized_script
-    from elmmpi.runs.console import Console
-    from elmmpi.settings.loading import load_config
-    from elmmpi.settings.wording import render
-    from elmmpi.workflows.plan import Cluster, plan
+    from elmmpi.training.commands.plan import Cluster, plan
+    from elmmpi.training.config.loading import load_config
+    from elmmpi.training.planning.costs import checkpoint_cost
+    from elmmpi.training.planning.job_script import Needs, memory_doubt, sized_script
 
     ranks, hosts, cpus = arguments.ranks, arguments.hosts, allowed_cores()
     threads = arguments.threads or (

@@ -31,9 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
-        from elmmpi.prediction.outputs import Extras
-        from elmmpi.prediction.predict import predict
-        from elmmpi.settings.wording import counted
+        from elmmpi.base.wording import counted
+        from elmmpi.model.serving.outputs import Extras
+        from elmmpi.model.serving.predict import predict
 
         extras = Extras(arguments.probabilities, arguments.interval, arguments.verbatim, arguments.novelty)
         rows = predict(team, arguments.model, data_from(arguments), arguments.out, extras, arguments.device)

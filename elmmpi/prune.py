@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from elmmpi.cli.arguments import Parser, config_from
-from elmmpi.cli.numbers import positive
+from elmmpi.cli.arguments import Parser, config_from, positive
 from elmmpi.cli.running import run_together, summary
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
-        from elmmpi.workflows.prune import prune
+        from elmmpi.training.commands.prune import prune
 
         return summary(prune(team, config_from(arguments, team), arguments.to, arguments.out))
 

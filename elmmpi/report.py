@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from elmmpi.base.errors import needing_extra
 from elmmpi.cli.arguments import Parser
 from elmmpi.cli.running import run_alone
-from elmmpi.settings.errors import needing_extra
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def work() -> str:
         with needing_extra("report"):
-            from elmmpi.describe.report import write_report
+            from elmmpi.cli.report.page import write_report
 
         write_report(arguments.model, arguments.out)
         return f"Wrote the report to {arguments.out}."

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
-        from elmmpi.workflows.train import train
+        from elmmpi.training.flow import train
 
         return summary(train(team, config_from(arguments, team), arguments.restart))
 

@@ -8,8 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from elmmpi.cli.arguments import Parser, config_from
-from elmmpi.cli.numbers import finite, positive
+from elmmpi.cli.arguments import Parser, config_from, finite, positive
 from elmmpi.cli.running import run_together, summary
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     def work(team: "Team") -> str:
-        from elmmpi.workflows.update import update
+        from elmmpi.training.commands.update import update
 
         config = config_from(arguments, team)
         return summary(

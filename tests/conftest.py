@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from elmmpi.parallel import signals
-from elmmpi.runs.checkpoints import Checkpointer
+from elmmpi.parallel import launcher
+from elmmpi.training.state.checkpoints import Checkpointer
 from tests.support import Workspace, classes
 
 settings.register_profile(
@@ -30,9 +30,9 @@ def stop_at(monkeypatch):
             commit(checkpointer, manifest)
             left[0] -= 1
             if left[0] == 0:
-                signals._asked.append(True)
+                launcher._asked.append(True)
 
         monkeypatch.setattr(Checkpointer, "commit", counting)
 
     yield arm
-    signals._asked.clear()
+    launcher._asked.clear()

@@ -19,7 +19,7 @@ import yaml
 
 from elmmpi import load
 from elmmpi.__main__ import main
-from elmmpi.parallel import signals
+from elmmpi.parallel import launcher
 from tools.bench.reference import Reference
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -94,7 +94,7 @@ def in_process(*words):
         except SystemExit as ending:
             status = ending.code
         finally:
-            signals._asked.clear()  # as the end of a process would
+            launcher._asked.clear()  # as the end of a process would
             for number, handler in handlers.items():
                 signal.signal(number, handler)
     return Ran(status, out.getvalue(), err.getvalue())

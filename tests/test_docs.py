@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import elmmpi
-from elmmpi.settings.schema import ActivationName
+from elmmpi.model.activations import ActivationName
 from tests.support import ROOT, finish, launch, on_ranks, start
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

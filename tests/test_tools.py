@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from elmmpi.settings.loading import load_config
+from elmmpi.training.config.loading import load_config
 from tests.support import ROOT, classes, launch, python
 
 

@@ -8,8 +8,10 @@ from tests.support import ROOT, launch, python
 @pytest.mark.launches
 @pytest.mark.parametrize("ranks", [2, 3, 5, 8])
 def test_the_mpi_tests_pass(ranks):
-    files = ["tests/solver/test_tree.py", "tests/parallel/test_team.py"]
-    files += ["tests/workflows/test_sequences.py"] * (ranks in (3, 5))  # each command takes any number of those ranks
+    files = ["tests/linalg/test_tree.py", "tests/parallel/test_team.py"]
+    files += ["tests/training/commands/test_sequences.py"] * (
+        ranks in (3, 5)
+    )  # each command takes any number of those ranks
     options = ["-x", "-q", "--only-mpi", "--assert=plain", "-p", "no:cacheprovider", "-p", "no:xdist"]
     ran = launch(python(ranks, "-m", "mpi4py", "-m", "pytest", *options, *files), ROOT, timeout=280)
     assert ran.status == 0, ran.out + ran.err

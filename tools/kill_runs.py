@@ -25,7 +25,7 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from elmmpi.state.folder import StateFolder
+from elmmpi.training.state.folder import StateFolder
 from tools.bench.harness import Bench, command_line, environment, run, table
 from tools.bench.reference import Reference
 
@@ -72,7 +72,7 @@ class Scene:
             if not unfinished.sums:
                 return "scan"
             job = StateFolder(self.bench.scratch / "model.state").snapshot(unfinished.sums).job
-            if job.iteration and (job.iteration.leverage_pass or (job.iteration.cg and job.iteration.cg.sweep)):
+            if job.iteration and (job.iteration.leverage_pass or (job.iteration.cg and job.iteration.cg.gradient_pass)):
                 return "a pass"
             return "stream or tune" if job.passes or job.search else "solve or write"
         return "no checkpoint"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up all that it needs, and runs ruff, mypy and all tests. Arguments go to pytest, and then nothing else runs.
+# Sets up all that it needs, and runs ruff, mypy, import-linter and all tests. Arguments go to pytest, and then nothing else runs.
 set -euo pipefail
 export EXTRAS=${EXTRAS:-test,test-gpu,mpich}
 source "$(dirname "$0")/setup.sh"
@@ -15,6 +15,7 @@ export OPENBLAS_THREAD_TIMEOUT=18
 ruff check .
 ruff format --check .
 mypy
+lint-imports --no-cache
 # tests/test_under_mpirun.py launches the pytest-mpi tests, on several numbers of ranks. Three workers also suit two
 # cores, since many tests wait for SLURM or the disk.
 python -m pytest --numprocesses=3 --dist=worksteal -m "not mpi"

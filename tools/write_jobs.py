@@ -1,9 +1,9 @@
 #!/usr/bin/env python
-"""Write jobs/*.sbatch from their template, elmmpi/planning/job.sbatch."""
+"""Write jobs/*.sbatch from their template, elmmpi/training/planning/job.sbatch."""
 
 from pathlib import Path
 
-from elmmpi.planning.job_script import general_script
+from elmmpi.training.planning.job_script import general_script
 
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
 USAGES = {

@@ -1,1 +1,1 @@
-"""What the commands share: arguments, exit statuses and printing."""
+"""What people type and read: arguments, exit statuses, `info` and the report."""

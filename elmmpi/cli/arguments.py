@@ -1,19 +1,24 @@
 """The arguments that several commands take."""
 
 import argparse
+import codecs
+import math
 import sys
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from elmmpi.base.wording import printable
 from elmmpi.cli.running import wait_for_the_speaker
-from elmmpi.cli.table_arguments import add_table_options, conversion_from
+from elmmpi.data.convert.options import Choices, Conversion, Policy, TextOptions
 from elmmpi.parallel.launcher import launched_rank
-from elmmpi.settings.wording import printable
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 if TYPE_CHECKING:
+    from elmmpi.model.serving.inputs import DataChoice
     from elmmpi.parallel.team import Team
-    from elmmpi.prediction.inputs import DataChoice
-    from elmmpi.settings.schema import Config
+    from elmmpi.training.config.schema import Config
 
 
 class Parser(argparse.ArgumentParser):
@@ -79,13 +84,101 @@ class Parser(argparse.ArgumentParser):
 
 
 def config_from(arguments: argparse.Namespace, team: "Team") -> "Config":
-    from elmmpi.settings.loading import load_config
+    from elmmpi.training.config.loading import load_config
 
     return team.on_root(lambda: load_config(arguments.config, arguments.set))
 
 
 def data_from(arguments: argparse.Namespace) -> "DataChoice":
-    from elmmpi.prediction.inputs import DataChoice
+    from elmmpi.model.serving.inputs import DataChoice
 
     keys = {key: getattr(arguments, key, None) for key in ("x", "y", "y_file", "table", "weight", "transposed")}
     return DataChoice(conversion_from(arguments), keys)
+
+
+def whole(text: str) -> int:
+    if not text.replace("_", "").isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if not text.replace("_", "").isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    if int(text) >= 2**63:
+        raise argparse.ArgumentTypeError(f"'{text}' is beyond the limit of 2⁶³")
+    return int(text)
+
+
+def finite(text: str) -> float:
+    if not math.isfinite(value := _value(text)):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a finite number")
+    return value
+
+
+def above_zero(text: str) -> float:
+    if not 1e-6 <= (value := _value(text)) <= 1e12:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number above 0")
+    return value
+
+
+def fraction(text: str) -> float:
+    if not 1e-6 <= (value := _value(text)) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number between 0 and 1, as 0.2 is")
+    return value
+
+
+def _value(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    cells = parser.add_argument_group("tables that are not HDF5")
+    cells.add_argument("--drop", action="append", metavar="COLUMN", help="not an input, such as an id; repeatable")
+    cells.add_argument("--fill", type=finite, metavar="NUMBER", help="for an empty number; empty text is a category")
+    cells.add_argument(
+        "--unseen",
+        choices=["error", "skip", "commonest"],
+        default="error",
+        help="for a category or LIBSVM index that training lacked: stop, skip the row, or take training's commonest",
+    )
+    text = parser.add_argument_group("text files, where the file itself leaves doubt")
+    text.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether a line names the columns")
+    text.add_argument("--skip-lines", type=whole, metavar="N", help="leave out so many first lines, such as titles")
+    text.add_argument("--units", type=whole, metavar="N", help="leave out so many lines below the header")
+    text.add_argument("--footer", type=whole, metavar="N", help="leave out so many last lines, such as totals")
+    text.add_argument("--separator", type=_separator, metavar="CHARACTER", help="also 'tab', or 'space' for any blanks")
+    text.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    text.add_argument("--encoding", type=_encoding, metavar="NAME", help="if neither Unicode nor Windows-1252")
+
+
+def conversion_from(arguments: argparse.Namespace) -> Conversion:
+    y, drop, text, keep, y_files = (
+        getattr(arguments, key, None) or () for key in ("y", "drop", "text", "keep", "y_file")
+    )
+    group = getattr(arguments, "group", None)
+    return Conversion(
+        arguments.data,
+        y_files,
+        TextOptions(**{field.name: getattr(arguments, field.name) for field in fields(TextOptions)}),
+        Choices(y, [*drop, *filter(None, [group])], text, keep, group),
+        Policy(arguments.missing == "skip", arguments.fill, arguments.unseen),
+    )
+
+
+def _separator(text: str) -> str:
+    text = _SEPARATORS.get(text, text)
+    if len(text) != 1 or not text.isascii() or text.isalnum() or text in '"\r\n':
+        raise argparse.ArgumentTypeError(f"'{text}' is not one character of punctuation, 'tab' or 'space'")
+    return text
+
+
+def _encoding(text: str) -> str:
+    try:
+        b"\0\0\0\0".decode(text)
+    except (LookupError, UnicodeError):
+        raise argparse.ArgumentTypeError(f"'{text}' is not an encoding of text, as cp1250 and utf-16-le are") from None
+    return codecs.lookup(text).name

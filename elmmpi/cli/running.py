@@ -14,10 +14,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from elmmpi.parallel import signals
-from elmmpi.parallel.launcher import keep_blas_from_spinning, launched_rank
-from elmmpi.settings.errors import ElmError, Stopped, WriteFailure, explanation
-from elmmpi.settings.wording import printable
+from elmmpi.base.errors import ElmError, Stopped, WriteFailure, explanation
+from elmmpi.base.wording import printable
+from elmmpi.parallel.launcher import ignore, keep_blas_from_spinning, launched_rank, listen
 
 if TYPE_CHECKING:
     from elmmpi.parallel.team import Team
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 
 def run_together(work: Callable[["Team"], str]) -> int:
     """Run on all ranks that the launcher started. The root prints the text that `work` returns."""
-    signals.listen()
+    listen()
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there a need to collect them on the way out
     keep_blas_from_spinning()
@@ -44,7 +43,7 @@ def run_together(work: Callable[["Team"], str]) -> int:
             wait_for_the_speaker()
         return _report(error) if speaks else _status(error)
     finally:
-        signals.ignore()
+        ignore()
     return 0
 
 
@@ -61,8 +60,8 @@ def run_alone(work: Callable[[], str]) -> int:
 
 
 def summary(result: "Result") -> str:
-    from elmmpi.describe.info import describe_results
-    from elmmpi.settings.wording import render
+    from elmmpi.base.wording import render
+    from elmmpi.cli.info import describe_results
 
     last = f"{result.path}, {result.outline.neurons:,} neurons"
     if not result.changed:

@@ -1,1 +1,1 @@
-"""Rows out of users' files: layouts, labels, statistics and read-ahead."""
+"""Users' files as tables of rows. It knows no model."""

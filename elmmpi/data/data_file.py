@@ -9,15 +9,15 @@ from itertools import accumulate, chain
 import h5py
 import numpy as np
 
+from elmmpi.base import spans
+from elmmpi.base.errors import InputError
+from elmmpi.base.settings import Task
+from elmmpi.data.hdf5.columns import Columns, Frame
+from elmmpi.data.hdf5.opening import UNSIEVED, open_file
+from elmmpi.data.hdf5.stored import Stored
 from elmmpi.data.labels import LONGEST_LABEL, too_long
 from elmmpi.data.signature import ColumnInfo, Signature, y_form
 from elmmpi.data.table import Reader, Rows
-from elmmpi.hdf5.columns import Columns, Frame
-from elmmpi.hdf5.opening import UNSIEVED, open_file
-from elmmpi.hdf5.stored import Stored
-from elmmpi.parallel import spans
-from elmmpi.settings.errors import InputError
-from elmmpi.settings.schema import Task
 
 _MOST_BAND_BYTES = 256 * 2**20
 

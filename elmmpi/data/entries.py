@@ -3,24 +3,54 @@
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import h5py
+from pydantic import model_validator
 
+from elmmpi.base import paths
+from elmmpi.base.errors import InputError
+from elmmpi.base.settings import Name, Names, Section, Task
+from elmmpi.base.wording import listing
 from elmmpi.data.data_file import DataFile
+from elmmpi.data.hdf5 import datasets
+from elmmpi.data.hdf5.columns import Frame, Reading, choose, doubt, readings
+from elmmpi.data.hdf5.opening import attribute, open_file
+from elmmpi.data.hdf5.tables import open_table
 from elmmpi.data.matching import conformed
 from elmmpi.data.signature import Signature
-from elmmpi.files import paths
-from elmmpi.hdf5 import datasets, orientation
-from elmmpi.hdf5.columns import Frame
-from elmmpi.hdf5.opening import attribute, open_file
-from elmmpi.hdf5.tables import open_table
 from elmmpi.parallel.team import Team
-from elmmpi.settings.errors import InputError
-from elmmpi.settings.schema import DataEntry, Task
-from elmmpi.settings.wording import listing
 
 FilePair = tuple[str, str]
 """The files of x and of y, which are usually one."""
+
+
+class DataEntry(Section):
+    """Where one table of rows is."""
+
+    file: Names
+    x: Names | None = None
+    """None only with a table, for all its other columns."""
+    y: Names = ("y",)
+    y_file: Names | None = None
+    table: Name | None = None
+    weight: Name | None = None
+    transposed: bool | None = None
+    group: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _x_has_a_default(cls, keys: Any) -> Any:
+        is_open = isinstance(keys, dict) and keys.get("x") is None and not keys.get("table")
+        return keys | {"x": "X"} if is_open else keys
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return self.file + (self.y_file or ())
+
+    def columns(self) -> dict[str, Any]:
+        """The keys that say what goes into the sums, without those that say from which files."""
+        return self.model_dump(mode="json", exclude={"file", "y_file", "group"})
 
 
 @dataclass(frozen=True)
@@ -28,7 +58,7 @@ class _Candidate:
     """A file whose orientation may still be open."""
 
     pair: FilePair
-    options: dict[bool, orientation.Reading]
+    options: dict[bool, Reading]
     from_matlab: bool
     recipe: str | None
     paths: list[str]
@@ -36,11 +66,11 @@ class _Candidate:
 
     def way(self, like: Signature | None) -> bool | None:
         known = (like.width, like.column_info.transposed) if like else (None, None)
-        return orientation.choose(self.options, self.from_matlab, *known)
+        return choose(self.options, self.from_matlab, *known)
 
     def data_file(self, task: Task | None, like: Signature | None) -> DataFile:
         if (way := self.way(like)) is None:
-            raise orientation.doubt(self.options)
+            raise doubt(self.options)
         x, y, weight, group = self.options[way]
         return DataFile(*self.pair, task, x, y, weight, recipe=self.recipe, group=group, marked_group=self.marked_group)
 
@@ -110,7 +140,7 @@ def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
         if x.table and not entry.table and set(x.stored) & set(y.stored):
             raise InputError(f"{pair[0]}: {x.table} holds y too. Give it as `table: {x.table}`, and y by its name.")
         group = _group(entry.group, x, file, y_file, entry.table) if entry.group else Frame()
-        options = orientation.readings([x, y, weight, group], entry.transposed)
+        options = readings([x, y, weight, group], entry.transposed)
         if table is None:
             options = {way: _named(file, y_file, *reading) for way, reading in options.items()}
         _require_no_input(entry, [reading[0] for reading in options.values()], pair[0])
@@ -147,5 +177,5 @@ def _require_no_input(entry: DataEntry, readings: list[Frame], path: str) -> Non
         )
 
 
-def _named(file: h5py.File, y_file: h5py.File, x: Frame, y: Frame, *others: Frame) -> orientation.Reading:
+def _named(file: h5py.File, y_file: h5py.File, x: Frame, y: Frame, *others: Frame) -> Reading:
     return datasets.with_names(file, x), datasets.with_names(y_file, y), *others

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from elmmpi.base import spans
+from elmmpi.base.errors import InputError
+from elmmpi.base.spans import Spans
 from elmmpi.data.data_file import DataFile
-from elmmpi.data.recipe import as_category
+from elmmpi.data.signature import as_category
 from elmmpi.data.table import missing_cells
-from elmmpi.parallel import spans
-from elmmpi.parallel.spans import Spans
-from elmmpi.settings.errors import InputError
 
 _MOST_COUNTED = 2**16
 _ROWS_AT_ONCE = 2**16

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from elmmpi.parallel import spans
-from elmmpi.parallel.spans import Spans
+from elmmpi.base import spans
+from elmmpi.base.spans import Spans
 
 _MOST_ROWS = 20_000
 _MOST_SCORES, _LEAST_ROWS = 2**20, 1000

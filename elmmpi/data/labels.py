@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from elmmpi.settings.errors import InputError
-from elmmpi.settings.wording import listing
+from elmmpi.base.errors import InputError
+from elmmpi.base.wording import listing
 
 Label = bool | int | float | str
 MOST_CLASSES = 20_000

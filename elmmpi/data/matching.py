@@ -1,16 +1,21 @@
-"""Holding a file's columns against those of other files or of a network."""
+"""Holding the columns of a file, or of rows that a program hands over, against those of a network."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from elmmpi.data.data_file import DataFile
-from elmmpi.data.recipe import match_names
-from elmmpi.data.signature import Signature, require_same_axes
-from elmmpi.hdf5.axes import Axis, column_order
-from elmmpi.hdf5.columns import Frame
-from elmmpi.hdf5.limits import MOST_COLUMNS, require_at_most
-from elmmpi.settings.errors import InputError
-from elmmpi.settings.wording import listing
+import h5py
+import numpy as np
+
+from elmmpi.base.errors import InputError
+from elmmpi.base.wording import listing
+from elmmpi.data.data_file import DataFile, require_complete
+from elmmpi.data.hdf5 import datasets
+from elmmpi.data.hdf5.axes import Axes, Axis, column_order
+from elmmpi.data.hdf5.columns import Frame
+from elmmpi.data.hdf5.opening import MOST_COLUMNS, require_at_most
+from elmmpi.data.signature import Column, ColumnInfo, Recipe, Signature, as_category, match_names, require_same_axes
+from elmmpi.data.table import describe_number
 
 
 def conformed(file: DataFile, like: Signature, by_name: bool, listed: Sequence[str] | None) -> DataFile:
@@ -100,3 +105,127 @@ def _require_usable(file: DataFile) -> None:
         if frame.width > 1:
             stored = frame.parts[0].stored
             raise InputError(f"{stored.path}: {stored.name} has the shape {stored.shape}, but each row has one {name}.")
+
+
+def matched(X: Any, like: ColumnInfo, width: int | None = None) -> Any:
+    """With the `width` columns of `like` in order, as far as both have names. The result can be sliced by rows."""
+    if _is_in_hdf5(X):
+        return _StoredRows(X, Signature("the model", width, "", like) if width else None)
+    if (labels := _labels(X)) is not None and like.inputs:
+        return _by_name(X, labels, like)
+    if hasattr(X, "var_names"):
+        return X.X
+    if axes := _axes(X):
+        order = column_order(axes, X.shape[1:], like.axes.get("x0", ()), "X", "the model")
+        return X[:] if order is None else np.ma.asarray(X[:]).reshape(len(X), -1)[:, order]
+    return np.column_stack([X[name] for name in labels]) if labels and isinstance(X, np.ndarray) else X
+
+
+def described(X: Any) -> ColumnInfo:
+    """What rows say about their columns."""
+    if _is_in_hdf5(X):
+        return _StoredRows(X).file.signature.column_info
+    labels, axes = _labels(X), _axes(X)
+    names = None if labels is None or _only_count(labels) else tuple(map(str, labels))
+    return ColumnInfo(names, axes={"x0": axes[1:]} if axes else {})
+
+
+def whole(values: Any, name: str) -> Any:
+    """Read, if they are in a file. No cell may be masked."""
+    if _is_in_hdf5(values):
+        values = _StoredRows(values)
+    if isinstance(values, _StoredRows):
+        values = values[0 : values.shape[0]].reshape(values.shape)
+    if np.ma.isMaskedArray(values) and values.mask.any():
+        place = ", ".join(map(str, np.argwhere(values.mask)[0]))
+        raise InputError(f"{name}[{place}] is {describe_number(np.ma.masked)}.")
+    return values
+
+
+def is_gap(cell: Any) -> bool:
+    """None, and all that differs from itself or cannot say: NaN, and pandas' NaT and NA."""
+    is_itself = cell == cell
+    return cell is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
+
+
+class _StoredRows:
+    """A dataset, a sparse matrix or a table of an open HDF5 file, read and matched as the commands do it."""
+
+    def __init__(self, item: h5py.HLObject, like: Signature | None = None) -> None:
+        self._opened, path = item.file, item.file.filename
+        x = datasets.with_names(item.file, datasets.side_by_side(item.file, [item.name]))
+        self.file = DataFile(path, path, None, x, Frame(), Frame())
+        require_complete([self.file])
+        if like:
+            self.file = conformed(self.file, like, by_name=True, listed=None)
+        is_a_column = not x.table and not x.parts[0].stored.row_shape and x.width == 1
+        self.shape, self.dtype = (self.file.rows, *(() if is_a_column else self.file.row_shape)), np.dtype(float)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        with self.file.open(self._opened) as read:
+            return read(rows.start, rows.stop).x
+
+
+def _is_in_hdf5(values: Any) -> bool:
+    return isinstance(values, h5py.Dataset | h5py.Group)
+
+
+def _labels(X: Any) -> list[Any] | None:
+    """Of the columns of an Arrow table, a DataFrame, an AnnData or an array of records."""
+    for key in ("column_names", "columns", "var_names"):
+        if hasattr(X, key):
+            return list(getattr(X, key))
+    return list(X.dtype.names) if isinstance(X, np.ndarray) and X.dtype.names else None
+
+
+def _only_count(labels: Sequence[Any]) -> bool:
+    """As those of a DataFrame that was given none."""
+    return list(labels) == list(range(len(labels)))
+
+
+def _axes(X: Any) -> Axes:
+    """Of an array of xarray or a variable of netCDF4."""
+    if hasattr(X, "dims") and hasattr(X, "coords"):
+        names, coordinates = X.dims, X.coords
+    elif hasattr(X, "dimensions") and hasattr(X, "group"):
+        names, coordinates = X.dimensions, X.group().variables
+    else:
+        return ()
+
+    def coordinate(name: str) -> tuple[float | str, ...]:
+        if name not in coordinates or " since " in str(getattr(coordinates[name], "units", "")):
+            return ()
+        values = np.asarray(coordinates[name][:])
+        return () if values.dtype.kind in "Mm" else tuple(values.tolist())
+
+    return (Axis(str(names[0])), *(Axis(str(name), coordinate(name)) for name in names[1:])) if len(names) > 1 else ()
+
+
+def _by_name(table: Any, labels: list[Any], like: ColumnInfo) -> Any:
+    """(n, d). Text becomes one-hot as in `convert`."""
+    names, texts = like.inputs or (), list(map(str, labels))
+    recipe = Recipe(tuple(Column(name, "input") for name in names), named=True)
+    if len(match_names(names, texts)) < len(set(names)):
+        if _only_count(labels):
+            return table
+        recipe = Recipe.from_json(like.recipe, "the model") if like.recipe else recipe
+    inputs = recipe.of("input")
+    found = match_names([column.name for column in inputs], texts)
+    recipe.require_inputs(found, texts, "X")
+    if hasattr(table, "var_names"):
+        return table.X[:, [found[column.name] for column in inputs]]
+    return np.column_stack([_encoded(np.asarray(table[labels[found[one.name]]]), one, recipe.fill) for one in inputs])
+
+
+def _encoded(values: np.ndarray, column: Column, fill: float | None) -> np.ndarray:
+    if not column.is_text:
+        return values if fill is None or values.dtype.kind != "f" else np.where(np.isfinite(values), values, fill)
+    codes = {"": column.commonest} if fill is not None else {}
+    codes |= {category: code for code, category in enumerate(column.categories)}
+    words = ["" if is_gap(cell) else as_category(str(cell)) for cell in values.tolist()]
+    if odd := [row for row, word in enumerate(words) if word not in codes]:
+        raise InputError(
+            f"X has '{words[odd[0]]}' in row {odd[0]} of its column '{column.name}', which training never saw. It "
+            f"knows {listing(column.categories)}."
+        )
+    return np.array([codes[word] for word in words], int)[:, None] == np.arange(len(column.categories))

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from elmmpi.data.content import Content, positioned, row_hashes
+from elmmpi.base import spans
+from elmmpi.base.errors import ElmError, InputError
+from elmmpi.base.spans import Spans
 from elmmpi.data.labels import MOST_CLASSES, Label
-from elmmpi.data.sample import Sample, pooled, thinned
+from elmmpi.data.summaries import Content, Moments, Sample, merged, pooled, positioned, row_hashes, thinned
 from elmmpi.data.table import Block, Table
-from elmmpi.parallel import spans
-from elmmpi.parallel.spans import Spans
 from elmmpi.parallel.team import Team
-from elmmpi.settings.errors import ElmError, InputError
-from elmmpi.steps.moments import Moments, merged
 
 
 @dataclass

@@ -10,9 +10,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from elmmpi.parallel import spans
-from elmmpi.parallel.spans import Span, Spans
-from elmmpi.settings.errors import InputError
+from elmmpi.base import spans
+from elmmpi.base.errors import InputError
+from elmmpi.base.spans import Span, Spans
 
 T = TypeVar("T")
 _BLOCK_VALUES, _GAP_VALUES = 2**18, 2**14

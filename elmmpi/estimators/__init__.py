@@ -1,6 +1,6 @@
 """scikit-learn estimators over the engine that the commands use. They run on one process, and need no MPI."""
 
-from elmmpi.settings.errors import needing_extra
+from elmmpi.base.errors import needing_extra
 
 with needing_extra("sklearn", ImportError):
     from elmmpi.estimators.classifier import ELMClassifier

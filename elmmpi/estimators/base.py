@@ -14,16 +14,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from elmmpi.data.given_rows import described, matched, whole
+from elmmpi.base.errors import InputError
+from elmmpi.base.wording import listing
+from elmmpi.base.writing import replacing, require_output
+from elmmpi.data.matching import described, matched, whole
 from elmmpi.data.signature import ColumnInfo
 from elmmpi.estimators import in_memory
 from elmmpi.estimators.in_memory import Arrays, HeldRun
-from elmmpi.files.atomic import replacing
-from elmmpi.files.outputs import require_output
-from elmmpi.network.model import Model
-from elmmpi.network.model_file import holds_a_model
-from elmmpi.settings.errors import InputError
-from elmmpi.settings.wording import listing
+from elmmpi.model.model import Model
+from elmmpi.model.model_file import holds_a_model
 
 _TYPICAL_ROWS = 200
 _FREE_TO_CHANGE = ("neurons", "ridge", "fit_intercept", "calibrate", "warm_start", "random_state")

@@ -9,10 +9,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import column_or_1d
 
+from elmmpi.base.errors import InputError
 from elmmpi.data.labels import class_codes
 from elmmpi.estimators.base import BaseELM
-from elmmpi.network.uncertainty import THRESHOLD
-from elmmpi.settings.errors import InputError
+from elmmpi.model.calibration import THRESHOLD
 
 
 class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]

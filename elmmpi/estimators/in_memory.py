@@ -12,24 +12,24 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
 
-from elmmpi.data.given_rows import is_gap, whole
+from elmmpi.base import spans
+from elmmpi.base.errors import InputError
+from elmmpi.base.hdf5_output import writing_hdf5
+from elmmpi.base.spans import Spans
+from elmmpi.base.writing import writing
+from elmmpi.data.hdf5.datasets import column_path
+from elmmpi.data.hdf5.decoding import NAMES
+from elmmpi.data.matching import is_gap, whole
 from elmmpi.data.signature import ColumnInfo
-from elmmpi.files.atomic import writing
-from elmmpi.files.hdf5_output import writing_hdf5
-from elmmpi.hdf5.datasets import column_path
-from elmmpi.hdf5.decoding import NAMES
-from elmmpi.network.model import Model
-from elmmpi.network.model_file import read_model
-from elmmpi.parallel import spans
-from elmmpi.parallel.spans import Spans
+from elmmpi.model.model import Model
+from elmmpi.model.model_file import read_model
 from elmmpi.parallel.team import Team
-from elmmpi.planning.sizing import holds_out
-from elmmpi.settings.errors import InputError
-from elmmpi.settings.loading import load_config
-from elmmpi.settings.schema import Config
-from elmmpi.workflows.grow import grow
-from elmmpi.workflows.train import train
-from elmmpi.workflows.update import update
+from elmmpi.training.commands.grow import grow
+from elmmpi.training.commands.update import update
+from elmmpi.training.config.loading import load_config
+from elmmpi.training.config.schema import Config
+from elmmpi.training.flow import train
+from elmmpi.training.planning.sizing import holds_out
 
 _MODEL, _GROUPS = "model.h5", "the groups"
 Settings = Mapping[str, Any]

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array
 
+from elmmpi.base.errors import InputError
 from elmmpi.estimators.base import BaseELM
-from elmmpi.settings.errors import InputError
 
 
 class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]

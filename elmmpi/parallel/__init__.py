@@ -1,1 +1,1 @@
-"""Who owns what, and how ranks talk. The only package that imports mpi4py."""
+"""Ranks, and how they talk. The only room that imports mpi4py."""

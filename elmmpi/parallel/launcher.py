@@ -1,6 +1,7 @@
-"""What started this process, found without starting MPI."""
+"""What started this process, and its requests to stop. It starts no MPI and imports nothing heavy."""
 
 import os
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,9 @@ _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK"
 _LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
 THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "OMP_NUM_THREADS")
 _ONE_THREAD_FOR_NOW = "01"  # spelt so that it can be told from a user's 1
+
+_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+_asked: list[bool] = []
 
 
 def launched_size() -> int | None:
@@ -108,3 +112,19 @@ def _link(pid: int, descriptor: int) -> str:
     with suppress(OSError):
         return os.readlink(f"/proc/{pid}/fd/{descriptor}")
     return ""
+
+
+def listen() -> None:
+    """Turn SIGUSR1, SIGTERM and Ctrl-C into a flag. Launchers may deliver each more than once."""
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: _asked.append(True))
+
+
+def ignore() -> None:
+    """For the way out, on which Python would restore the default of dying."""
+    for number in _SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def stop_requested() -> bool:
+    return bool(_asked)

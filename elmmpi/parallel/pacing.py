@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from elmmpi.parallel.signals import stop_requested
+from elmmpi.base.errors import Stopped
+from elmmpi.parallel.launcher import stop_requested
 from elmmpi.parallel.team import Request, Team
-from elmmpi.settings.errors import Stopped
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""The cores and the memory that each rank really has."""
+"""The cores, the memory and the network that each rank really has."""
 
 import ctypes
 import math
@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import socket
+import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import psutil
 from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
@@ -22,6 +24,8 @@ from elmmpi.parallel.team import Team
 
 _ROOT = Path("/")
 _PINNING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
+
+_SIZES = (1, 2**20, 2**22)  # the first two open the connection
 
 
 @dataclass(frozen=True)
@@ -181,3 +185,21 @@ def _cgroup_values(name: str, old_controller: str, old_name: str) -> Iterator[st
                     file = _ROOT / f"sys/fs/cgroup/{controllers}/{level}" / (old_name if controllers else name)
                     if file.is_file():
                         yield file.read_text().strip()
+
+
+def link_rate(team: Team) -> float | None:
+    """Bytes a second from the root to a rank on another host, if there is one. Collective."""
+    hosts = team.collect([socket.gethostname()])
+    far = next((rank for rank, host in zip(team.ranks, hosts, strict=True) if host != hosts[0]), None)
+    if far is None:
+        return None
+    rate = 0.0
+    for size in _SIZES if team.rank in (team.root, far) else ():
+        message, began = np.zeros(size, np.uint8), time.perf_counter()
+        if team.is_root:
+            team.wait(*team.start_sending(message, far))
+            team.receive_array(message[:1], far)
+        else:
+            team.wait(*team.start_sending(team.receive_array(message, team.root)[:1], team.root))
+        rate = size / (time.perf_counter() - began)
+    return team.broadcast(rate)

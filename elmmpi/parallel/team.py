@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from elmmpi.settings.errors import ElmError, Stopped
+from elmmpi.base.errors import ElmError, Stopped
 
 T = TypeVar("T")
 Request = Any

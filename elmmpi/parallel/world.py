@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from elmmpi.base.errors import ElmError, InputError, explanation
 from elmmpi.parallel.launcher import launched_size
 from elmmpi.parallel.team import Team
-from elmmpi.settings.errors import ElmError, InputError, explanation
 
 _PATIENCE_SECONDS = 60
 

@@ -1,1 +1,1 @@
-"""Carrying a run out: stream, tune, solve and publish."""
+"""From a config to a published model. Start at flow.py."""

@@ -1,51 +1,46 @@
-"""The flow that train, grow, merge and update share, once each has said what it wants. Collective."""
+"""The way from a config to a published model. All of it is collective.
+
+`train` is the whole way. `grow`, `update`, `merge` and `prune` say which run they want, and join at `carry_out`.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from elmmpi.data.data_file import DataFile
+from elmmpi.base import paths
+from elmmpi.base.errors import InputError, Stopped
+from elmmpi.base.wording import listing
+from elmmpi.data.data_file import DataFile, signature_of
 from elmmpi.data.table import Table
-from elmmpi.files import paths
-from elmmpi.forms.comparison import FORMS, StoredSums, compare, factored_size
-from elmmpi.forms.solving import Solver, SystemSolver
-from elmmpi.network.model import ModelOutline
-from elmmpi.network.model_file import read_outline, verify_arrays
-from elmmpi.parallel.pacing import stop_if_asked
-from elmmpi.parallel.spans import Spans
+from elmmpi.model.model import ModelOutline
+from elmmpi.model.model_file import read_outline, verify_arrays
 from elmmpi.parallel.team import Team
-from elmmpi.planning.costs import checkpoint_cost
-from elmmpi.planning.layout import Layout, choose_layout
-from elmmpi.planning.limits import require_disk, require_memory
-from elmmpi.planning.methods import advice, method_seconds
-from elmmpi.planning.problem import Problem
-from elmmpi.planning.sizing import describe_job, problem_of
-from elmmpi.runs.checkpoints import Checkpointer
-from elmmpi.runs.context import Context
-from elmmpi.runs.found_files import FoundFiles, match_run
-from elmmpi.runs.job_table import FileChanged, MissingRows, job_table, prober
-from elmmpi.runs.scanning import note_left_for_update
-from elmmpi.runs.sources import Source
-from elmmpi.runs.starting_point import own_state
-from elmmpi.settings.errors import InputError, Stopped
-from elmmpi.settings.wording import listing
-from elmmpi.solver.equations import Fit
-from elmmpi.solver.ridge import Solution
-from elmmpi.state.records import Job, Run, Search
-from elmmpi.state.stored_rows import stored_files
-from elmmpi.training.assembly import shared_layer, starting_sums
-from elmmpi.training.iterating import IterativeSolver
+from elmmpi.solvers.choice import SOLVERS
+from elmmpi.solvers.job import Job, Run, Search
+from elmmpi.solvers.problem import Problem
+from elmmpi.solvers.solver import Means, Optimum, Solver
+from elmmpi.training.config.schema import Config
+from elmmpi.training.context import Context
+from elmmpi.training.defining import defined
+from elmmpi.training.files.job_table import FileChanged, MissingRows, job_table, prober
+from elmmpi.training.files.scanning import FoundFiles, match_run, note_left_for_update, scan_files, training_files
+from elmmpi.training.planning.costs import advice, checkpoint_cost, method_seconds
+from elmmpi.training.planning.layout import Layout, choose_layout
+from elmmpi.training.planning.limits import require_disk, require_memory
+from elmmpi.training.planning.sizing import describe_job, first_problem, problem_of
 from elmmpi.training.publishing import Trained, publish, save_factor
-from elmmpi.training.streaming import Streamer
-from elmmpi.tuning.choosing import assessed, tune
-from elmmpi.tuning.judges import CrossValidationJudge, HeldOutJudge, WithoutPilotRows
-from elmmpi.tuning.scoring import EvaluationRows, open_evaluations
-from elmmpi.tuning.search_plan import validation_stamp
-from elmmpi.tuning.target_ridges import solve_targets, tune_targets
+from elmmpi.training.reuse import StoredSums, compare, factored_size, shared_layer, starting_sums
+from elmmpi.training.scoring import EvaluationRows, open_evaluations, validation_table
+from elmmpi.training.state.checkpoints import Checkpointer, open_run
+from elmmpi.training.state.history import find_checkpoint, is_done, own_state, report_new_files
+from elmmpi.training.state.saver import JobSaver
+from elmmpi.training.state.sources import Source, stored_files
+from elmmpi.training.tuning.choosing import assessed, choose_ridge, solve_for_each_target
+from elmmpi.training.tuning.judges import CrossValidationJudge, HeldOutJudge, Judge, WithoutPilotRows
+from elmmpi.training.tuning.judging_rows import Judging, validation_stamp
 
 _MOST_SETBACKS = 3
 _MOST_CANCELLATION, _MOST_IN_FLOAT32 = 1e5, 8.0
@@ -58,6 +53,17 @@ class Result:
     changed: bool = True
 
 
+def train(team: Team, config: Config, restart: bool = False) -> Result:
+    with open_run(team, config, {"command": "train"}, afresh=restart) as (context, checkpointer):
+        if not restart and (result := resumed_or_done(context, checkpointer, sources=[], if_cheap=False)):
+            return result
+        files, evaluations = _open_data(context, checkpointer, restart)
+        scanned = scan_files(context, files, checkpointer, large_sample=config.has_pilots)
+        run, found = defined(context, scanned)
+        search = Judging(context, run, found).first_search(validation_table(evaluations))
+        return carry_out(scanned.timed(context), checkpointer, run, search, [], found, evaluations)
+
+
 def carry_out(
     context: Context,
     checkpointer: Checkpointer,
@@ -68,10 +74,25 @@ def carry_out(
     evaluations: dict[str, EvaluationRows] | None = None,
 ) -> Result:
     """Make the model and the state of `run`, reusing what the sources have."""
-    flow = _Flow(context, checkpointer, run, sources, found, evaluations)  # first: it refuses a run that is too large
+    stages = _Stages(
+        context, checkpointer, run, sources, found, evaluations
+    )  # first: it refuses a run that is too large
     if not sources:
-        flow.advise()
-    return flow.finish(*compare(run, sources, search))
+        stages.advise()
+    return stages.finish(*compare(run, sources, search))
+
+
+def resumed_or_done(
+    context: Context, checkpointer: Checkpointer, sources: Sequence[Source], if_cheap: bool
+) -> Result | None:
+    """The result, if this command has begun or finished the run at the output. None if it is to start afresh."""
+    find_checkpoint(context, checkpointer)
+    if checkpointer.resumed:
+        return resume(context, checkpointer, sources)
+    if checkpointer.unfinished or not is_done(context, checkpointer, if_cheap):
+        return None
+    report_new_files(context, checkpointer)
+    return report_finished(context, checkpointer)
 
 
 def resume(context: Context, checkpointer: Checkpointer, sources: Sequence[Source]) -> Result:
@@ -80,7 +101,7 @@ def resume(context: Context, checkpointer: Checkpointer, sources: Sequence[Sourc
     job = checkpointer.resumed.job
     found = match_run(context, checkpointer, job.run, also=job.leaving)
     note_left_for_update(context, found.unknown)
-    return _Flow(context, checkpointer, job.run, sources, found, None).finish(job, [StoredSums(checkpointer.resumed)])
+    return _Stages(context, checkpointer, job.run, sources, found, None).finish(job, [StoredSums(checkpointer.resumed)])
 
 
 def report_finished(context: Context, checkpointer: Checkpointer) -> Result:
@@ -105,7 +126,7 @@ def report_finished(context: Context, checkpointer: Checkpointer) -> Result:
     return Result(str(context.model_path), outline, changed=False)
 
 
-def fitting_layout(context: Context, problem: Problem, files: Iterable[DataFile], has_sums: bool = False) -> Layout:
+def _fitting_layout(context: Context, problem: Problem, files: Iterable[DataFile], has_sums: bool = False) -> Layout:
     """The layout for these ranks, or a refusal if it would not fit their memory or the disk."""
     config, resources = context.config, context.resources
     problem = replace(problem, band_bytes=max((file.band_bytes for file in files), default=0))
@@ -115,8 +136,22 @@ def fitting_layout(context: Context, problem: Problem, files: Iterable[DataFile]
     return layout
 
 
-class _Flow:
-    """stream → tune → stream the held-out rows → solve → publish"""
+def _open_data(
+    context: Context, checkpointer: Checkpointer, restart: bool
+) -> tuple[list[DataFile], dict[str, EvaluationRows]]:
+    """All that can be refused without reading the training rows is refused here."""
+    files = training_files(context)
+    outputs = 1 if context.config.task == "classification" else files[0].y_width  # the scan will count the classes
+    _fitting_layout(context, first_problem(context.config, files, outputs), files)
+    if restart:
+        checkpointer.checkpoint()
+    if context.model_path.exists():
+        context.console.note(f"{context.model_path} will be replaced once the new model is complete.")
+    return files, open_evaluations(context, signature_of(files))
+
+
+class _Stages:
+    """Those that follow the planning of a job."""
 
     def __init__(
         self,
@@ -127,11 +162,10 @@ class _Flow:
         found: FoundFiles,
         evaluations: dict[str, EvaluationRows] | None,
     ) -> None:
-        self._context, self._saver, self._sources, self._found = context, checkpointer, sources, found
+        self._context, self._checkpointer, self._sources, self._found = context, checkpointer, sources, found
         has_sums = bool(checkpointer.resumed and not checkpointer.resumed.job.passes)
-        self._layout = fitting_layout(context, problem_of(context.config, run), found.by_digest.values(), has_sums)
+        self._layout = _fitting_layout(context, problem_of(context.config, run), found.by_digest.values(), has_sums)
         checkpointer.cost = checkpoint_cost(self._layout, context.machine)
-        self._form, self._factored = FORMS[run.form], factored_size(run, sources)
         self._evaluations = open_evaluations(context, run.signature) if evaluations is None else evaluations
 
     def advise(self) -> None:
@@ -141,10 +175,11 @@ class _Flow:
             self._context.console.note(hint)
 
     def finish(self, job: Job, stored: Sequence[StoredSums]) -> Result:
-        checkpointer, setbacks = self._saver, Counter[object]()
+        """If a file is touched on the way, they start again from the last checkpoint."""
+        checkpointer, setbacks = self._checkpointer, Counter[object]()
         while True:
             try:
-                return self._attempt(job, stored)
+                return self._in_order(job, stored)
             except FileChanged as touched:
                 name = checkpointer.unfinished and checkpointer.unfinished.sums
                 setbacks[name] += 1
@@ -158,121 +193,116 @@ class _Flow:
             if last := checkpointer.last_sums():
                 checkpointer.resumed, job, stored = last, last.job, [StoredSums(last)]
 
-    def _attempt(self, job: Job, stored: Sequence[StoredSums]) -> Result:
-        context, checkpointer, layout, search = self._context, self._saver, self._layout, job.search
-        first = context.team.rank - context.team.rank % layout.group_size
-        with context.team.subteam(range(first, first + layout.group_size)) as group:
-            checkpoint = [Source.of(checkpointer.resumed)] if checkpointer.resumed else []
-            streamer = self._streamed(group, job, stored, [*checkpoint, *self._sources])
-            if afresh := self._job_to_renew(streamer):
-                context.console.note("The subtractions have cost too many digits, so the rest is streamed again.")
-                streamer.form.sums.gram.tiles.clear()
-                self._factored = 0
-                streamer = self._streamed(group, afresh, [], self._sources)
-            # One ridge on validation rows needs no trial: the final solution is the one to judge.
-            judged_last = search is not None and search.source == "validation" and search.is_single
-            if search and not judged_last:
-                with context.console.phase("tune"):
-                    run = self._tuned(streamer, search)
-                streamer.job = replace(streamer.job, run=run, search=None)
-                streamer.run()
-            run = streamer.job.run
-            with context.console.phase("solve"):
-                sketched = judged_last or bool(run.tuning and run.tuning.calibration.leverage is not None)
-                solver, solution, fit = self._solved(streamer, sketched)
-            if search and judged_last:
-                try:
-                    with context.console.phase("tune"), self._validation_judge(solver, search) as judge:
-                        run = assessed(run, search, judge.examine(solution, fit), [])
-                except Stopped:
-                    save_factor(checkpointer, run, solution)
-                    raise
-            own = checkpointer.manifest.finished
-            base = own if any(one.finished == own for one in self._sources) else None
-            trained = Trained(run, layout, streamer.form.hidden, solution, fit)
-            return Result(str(context.model_path), publish(context, checkpointer, trained, self._evaluations, base))
+    def _in_order(self, job: Job, stored: Sequence[StoredSums]) -> Result:
+        team, size = self._context.team, self._layout.group_size
+        with team.subteam(range(team.rank - team.rank % size, team.rank - team.rank % size + size)) as shard:
+            solver = self._sum(shard, job, stored)
+            self._tune(solver)
+            optimum = self._solve(solver)
+            run = self._calibrate(solver, optimum)
+            return self._publish(run, solver, optimum)
 
-    def _streamed(self, group: Team, job: Job, stored: Sequence[StoredSums], sources: Sequence[Source]) -> Streamer:
-        """Make the passes that come before the search, which is all of them if no rows are held out."""
-        context, layout = self._context, self._layout
-        table = job_table(context, job, self._found, sources, self._form.reads_all_rows)
-        for label, text in describe_job(context.config, layout, context.resources.threads, job, self._factored):
-            context.console.note(f"{label:8} {text}")
-        with context.console.phase("prepare"):
-            breaks = [self._factored, *(edge for one in job.passes for square in one.known for edge in square)]
-            breaks += [saved.done, saved.first_column] if (saved := self._saver.factoring) else []
-            hidden = shared_layer(context, group, job.run, sources, layout)
-            probe = prober(context, job.run, self._found, self._sources)
+    def _sum(self, shard: Team, job: Job, stored: Sequence[StoredSums]) -> Solver:
+        """Rows → z → H → tiles, but for the rows that are held out."""
+        checkpoint = [Source.of(self._checkpointer.resumed)] if self._checkpointer.resumed else []
+        solver = self._solver(shard, job, stored, checkpoint, factored_size(job.run, self._sources))
+        solver.stream()
+        if afresh := self._job_to_renew(solver):
+            self._context.console.note("The subtractions have cost too many digits, so the rest is streamed again.")
+            solver.sums.gram.tiles.clear()
+            solver = self._solver(shard, afresh, [], [], factored=0)
+            solver.stream()
+        return solver
+
+    def _tune(self, solver: Solver) -> None:
+        """Trials → the ridge, with the best trial's calibration. Then the held-out rows are summed too."""
+        search = solver.job.search
+        if search and search.needs_trials:
+            with self._context.console.phase("tune"), self._judge(solver, search) as judge:
+                run = choose_ridge(self._context, solver, search, judge)
+            solver.job = replace(solver.job, run=run, search=None)
+            solver.stream()
+
+    def _solve(self, solver: Solver) -> Optimum:
+        """Tiles → the factor → W."""
+        with self._context.console.phase("solve"):
+            if solver.run.ridges:
+                return solve_for_each_target(self._checkpointer, solver)
+            return solver.solve(solver.run.ridge)
+
+    def _calibrate(self, solver: Solver, optimum: Optimum) -> Run:
+        """Scores of unseen rows → probabilities or intervals, unless a trial has given them."""
+        if (search := solver.job.search) is None:
+            return solver.run
+        try:
+            with self._context.console.phase("tune"), self._validation_judge(solver, search) as judge:
+                return assessed(solver.run, search, judge.examine(optimum), [])
+        except Stopped:
+            save_factor(self._checkpointer, self._layout.problem, solver.run, optimum.solution)
+            raise
+
+    def _publish(self, run: Run, solver: Solver, optimum: Optimum) -> Result:
+        """The model, the test scores and the state."""
+        own = self._checkpointer.manifest.finished
+        base = own if any(source.finished == own for source in self._sources) else None
+        trained = Trained(run, self._layout, solver.hidden, optimum.solution, optimum.fit)
+        outline = publish(self._context, self._checkpointer, trained, self._evaluations, base)
+        return Result(str(self._context.model_path), outline)
+
+    def _solver(
+        self, shard: Team, job: Job, stored: Sequence[StoredSums], checkpoint: Sequence[Source], factored: int
+    ) -> Solver:
+        context, layout, sources = self._context, self._layout, [*checkpoint, *self._sources]
+        console, threads, table = (
+            context.console,
+            context.resources.threads,
+            job_table(context, job, self._found, sources),
+        )
+        for label, text in describe_job(context.config, layout, threads, job, factored):
+            console.note(f"{label:8} {text}")
+        saver = JobSaver(context, self._checkpointer, table, next(iter(self._sources), None), factored)
+        probe = prober(context, job.run, self._found, self._sources)
+        breaks = [factored, *(edge for one in job.passes for square in one.known for edge in square)]
+        if saver.factoring:
+            breaks += [saver.factoring.done, saver.factoring.first_column]
+        with console.phase("prepare"):
+            hidden = shared_layer(context, shard, job.run, sources, layout)
             sums = starting_sums(context.team, hidden, *layout.tiles(breaks), job, stored, probe)
-            streamer = Streamer(context, self._saver, layout.problem, job, self._form(job, sums, hidden, table, probe))
-        streamer.run()
-        return streamer
+            means = Means(console, saver, layout.problem, table, probe, threads, layout.lean, layout.passes_alone)
+            return SOLVERS[job.run.form](job, sums, hidden, means)
 
-    def _job_to_renew(self, streamer: Streamer) -> Job | None:
+    def _job_to_renew(self, solver: Solver) -> Job | None:
         """Sums from nothing, if subtractions have cost too many digits.
 
         Mixed precision states its error, so there the files are welcome early and needed no sooner than in double.
         """
-        cancellation, job = streamer.cancellation(), streamer.job
+        cancellation = solver.cancellation()
         is_ruined = cancellation.max() > _MOST_CANCELLATION
         if not (is_ruined or (self._context.backend.dtype == np.float32 and cancellation[1] > _MOST_IN_FLOAT32)):
             return None
-        afresh = compare(job.run, [], job.search)[0]
+        afresh = compare(solver.run, [], solver.job.search)[0]
         try:
-            job_table(self._context, afresh, self._found, self._sources, self._form.reads_all_rows)
+            job_table(self._context, afresh, self._found, self._sources)
         except MissingRows as error:
             if is_ruined:
                 raise InputError(f"The subtraction has cost too many digits. {error}") from None
             return None
         return afresh
 
-    def _solved(self, streamer: Streamer, sketched: bool) -> tuple[Solver, Solution, Fit]:
-        run, cancellation = streamer.job.run, streamer.cancellation()[1]  # before a lean solver clears the tiles
-        solver = self._solver(streamer)
-        finish = partial(solver.finish, run.ridge, self._sources, self._factored, cancellation, sketched)
-        if not run.ridges:
-            return solver, *finish()
-        assert isinstance(solver, SystemSolver)
-        return solver, *solve_targets(self._saver, solver, run, cancellation, finish)
-
-    def _solver(self, streamer: Streamer, held_out: Spans | None = None) -> Solver:
-        def of_the_sums() -> SystemSolver:
-            return SystemSolver(self._context.console, self._saver, streamer.form, held_out or [], self._layout.lean)
-
-        if streamer.job.iteration:
-            return IterativeSolver(self._context, streamer, self._layout, of_the_sums)
-        return of_the_sums()
-
-    def _tuned(self, streamer: Streamer, search: Search) -> Run:
-        context, run, form, table = self._context, streamer.job.run, streamer.form, streamer.form.table
-        if form.keeps_rows and (last := self._saver.last_sums()):
-            table = Table(
-                list(stored_files(last).values()), fades=table.fades
-            )  # the rows' first checkpoint may be gone
-
-        def remember(begun: Search) -> None:
-            streamer.job = replace(streamer.job, search=begun)
-            streamer.amend()
-            stop_if_asked(context.team)
-
-        has_many_ridges = run.ridges if search.is_single else run.is_per_target  # kept ones, or ones to choose
-        choose = tune_targets if has_many_ridges else tune
+    def _judge(self, solver: Solver, search: Search) -> AbstractContextManager[Judge]:
+        if search.source == "validation":
+            return self._validation_judge(solver, search)
+        table, taught_up_to = solver.means.table, solver.run.taught_up_to
+        if self._layout.problem.holds_rows and (last := self._checkpointer.last_sums()):
+            table = Table(list(stored_files(last).values()), fades=table.fades)  # their first checkpoint may be gone
         if search.source == "cross-validation":
-            return choose(context, run, search, CrossValidationJudge(form, table, search), remember)
-        solver = self._solver(streamer, search.rows)
-        untaught = WithoutPilotRows(table, run.taught_up_to) if run.taught_up_to else table
-        with (
-            nullcontext(HeldOutJudge(solver, untaught, search.judging or search.rows))
-            if search.source == "held-out"
-            else self._validation_judge(solver, search) as judge
-        ):
-            run = choose(context, run, search, judge, remember)
-        solver.restore()
-        return run
+            return nullcontext(CrossValidationJudge(solver, table, search))
+        table = WithoutPilotRows(table, taught_up_to) if taught_up_to else table
+        return nullcontext(HeldOutJudge(solver, table, search.judging or search.rows))
 
     @contextmanager
     def _validation_judge(self, solver: Solver, search: Search) -> Iterator[HeldOutJudge]:
         rows = self._evaluations["validation"].renewed(self._context)
-        is_as_planned = search.judging and search.validation == validation_stamp(self._context)
-        yield HeldOutJudge(solver, rows.table, (is_as_planned and search.judging) or [(0, rows.table.rows)])
+        planned = search.judging if search.validation == validation_stamp(self._context) else None
+        yield HeldOutJudge(solver, rows.table, planned or [(0, rows.table.rows)])
         self._context.team.on_root(lambda: paths.require_unchanged(rows.stamps))

@@ -1,33 +1,41 @@
-"""Writing the model, and committing the state that goes with it. Collective."""
+"""Writing the model with the record of its run, and committing the state that goes with it. Collective."""
 
 import os
+import platform
 import shutil
+import sys
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
-from elmmpi.files.atomic import replacing
-from elmmpi.files.hdf5_output import writing_hdf5
-from elmmpi.network.checked import columns_at_once
-from elmmpi.network.model import ModelOutline
-from elmmpi.network.model_file import write_model, write_record
-from elmmpi.network.record import Record
-from elmmpi.network.uncertainty import Calibration
-from elmmpi.parallel import spans
-from elmmpi.planning.layout import Layout
-from elmmpi.runs.checkpoints import Checkpointer
-from elmmpi.runs.context import Context
-from elmmpi.settings.errors import ElmError, Stopped, WriteFailure
-from elmmpi.solver.equations import Fit, Sketch
-from elmmpi.solver.ridge import Solution
-from elmmpi.solver.shared_layer import SharedLayer
-from elmmpi.state.bundle import BundleName
-from elmmpi.state.folder import Factoring, Finished, Manifest
-from elmmpi.state.records import Run
-from elmmpi.training.recording import new_record, timings
-from elmmpi.tuning.scoring import EvaluationRows, score
+from elmmpi import __version__
+from elmmpi.base import spans
+from elmmpi.base.errors import ElmError, Stopped, WriteFailure
+from elmmpi.base.hdf5_output import writing_hdf5
+from elmmpi.base.writing import replacing
+from elmmpi.linalg.ridge import Solution
+from elmmpi.linalg.tiles.bundle import BundleName
+from elmmpi.model.calibration import Calibration
+from elmmpi.model.checked import columns_at_once
+from elmmpi.model.layer import SharedLayer
+from elmmpi.model.metrics import squared_error_metrics
+from elmmpi.model.model import ModelOutline
+from elmmpi.model.model_file import write_model, write_record
+from elmmpi.model.record import Pilots, Pruning, RankTimings, Record, Timings, Training, TrainingFile, TuningRecord
+from elmmpi.parallel.resources import blas_kernel, peak_memory
+from elmmpi.solvers.job import Factoring, Run
+from elmmpi.solvers.problem import Problem
+from elmmpi.solvers.sums import Fit, Sketch
+from elmmpi.training.context import Context
+from elmmpi.training.planning.layout import Layout
+from elmmpi.training.scoring import EvaluationRows, score
+from elmmpi.training.state.checkpoints import Checkpointer
+from elmmpi.training.state.folder import Finished, Manifest
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ def publish(
     The model is in place before the test data is touched, and the old state stays until the very end.
     """
     team, console, run, solution = context.team, context.console, trained.run, trained.solution
-    factor = save_factor(checkpointer, run, solution)
+    factor = save_factor(checkpointer, trained.layout.problem, run, solution)
     solution.factor.tiles.clear()
     record = new_record(context, checkpointer, trained.layout, run, trained.fit, base)
     outline = _outline(context.config.task, trained, record)
@@ -94,13 +102,12 @@ def publish(
     return replace(outline, record=team.broadcast(record))
 
 
-def save_factor(checkpointer: Checkpointer, run: Run, solution: Solution) -> BundleName | None:
-    """So that a stop from here on loses no solve.
-
-    The iterative method saves none: that of a sample is soon made again, and the next command changes it.
-    """
-    factor = checkpointer.write("factor", {"factor": () if run.target else solution.factor.placed()}, run.tuning)
-    if not run.target:
+def save_factor(checkpointer: Checkpointer, problem: Problem, run: Run, solution: Solution) -> BundleName | None:
+    """So that a stop from here on loses no solve. The calibration goes with it."""
+    factor = checkpointer.write(
+        "factor", {"factor": solution.factor.placed() if problem.stores_factor else ()}, run.tuning
+    )
+    if problem.stores_factor:
         checkpointer.keep_factor(factor, Factoring(run.ridge, solution.damping, solution.factor.tiling.size, 0))
     return factor
 
@@ -146,3 +153,89 @@ def _amend_model(path: Path, checkpointer: Checkpointer, record: Record) -> None
         with writing_hdf5(temporary, "r+") as (file, _):
             write_record(file, record)
         checkpointer.confirm_locks()
+
+
+def new_record(
+    context: Context, checkpointer: Checkpointer, layout: Layout, run: Run, fit: Fit, base: Finished | None
+) -> Record:
+    metrics = {"rows": run.kept_rows} | squared_error_metrics(fit.errors, fit.total_squares, fit.weight)
+    libraries = {name: sys.modules[name].__version__ for name in ("numpy", "scipy", "h5py")}
+    libraries |= {} if layout.device == "cpu" else {"torch": str(sys.modules["torch"].__version__)}
+    record = Record(
+        config=context.config.model_dump(mode="json"),
+        versions={"elmmpi": __version__, "python": platform.python_version(), **libraries, "blas": blas_kernel()},
+        training=_training(context, checkpointer, layout, run, base),
+        metrics={"train": metrics | ({} if fit.rounding_error is None else {"rounding_error": fit.rounding_error})},
+        timings=timings(context),
+    )
+    if tuning := run.tuning:
+        record["tuning"] = cast(TuningRecord, {key: getattr(tuning, key) for key in TuningRecord.__annotations__})
+    if run.pilots:
+        record["pilots"] = cast(Pilots, run.pilots)
+    if run.pruning:
+        record["pruning"] = cast(Pruning, run.pruning)
+    if fit.convergence:
+        record["convergence"] = fit.convergence
+    return record
+
+
+def timings(context: Context) -> Timings:
+    own = RankTimings(
+        phases=dict(context.console.timings),
+        flops=context.backend.flops,
+        peak_memory_bytes=peak_memory(),
+        received=deepcopy(context.team.received),
+    )
+    ranks = context.team.collect([own])
+    return Timings(total=context.console.elapsed, phases=ranks[0]["phases"], ranks=ranks)
+
+
+def _training(
+    context: Context, checkpointer: Checkpointer, layout: Layout, run: Run, base: Finished | None
+) -> Training:
+    finished, folder = checkpointer.manifest.finished, os.path.dirname(os.path.realpath(context.model_path))
+    earlier = [request for request in base.requests if request != checkpointer.request] if base else []
+    return Training(
+        id=run.id,
+        replaces=finished.run_id if finished else None,
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        seconds=context.team.broadcast(checkpointer.seconds + (base.seconds if base else 0)),
+        requests=[*earlier, checkpointer.request],
+        settings=run.settings,
+        groups=[group.settings.model_dump(mode="json") | {"stream": group.stream} for group in run.groups],
+        designs=[group.learnt.to_json() if group.learnt else None for group in run.groups],
+        intercept=run.intercept,
+        scale=run.scale,
+        class_weights=run.encoding.class_weights,
+        form=run.form,
+        rows=run.kept_rows,
+        skipped_rows=sum(file.content.skipped for file in run.files),
+        row_sum=f"{run.row_sum:016x}",
+        spared_sum=run.spared_sum,
+        home=run.home,
+        files=[
+            TrainingFile(
+                path=f.path,
+                y_path=f.y_path,
+                rows=f.rows,
+                digest=f"{f.digest:016x}",
+                stamp=f.stamp,
+                home=f.home,
+                fade=f.fade,
+                spared=f.spared,
+            )
+            for f in run.files
+        ],
+        state=os.path.relpath(os.path.realpath(checkpointer.state.path), folder) if checkpointer.state else None,
+        layout={
+            "ranks": layout.ranks,
+            "device": context.backend.name,
+            "threads": context.resources.threads,
+            "row_shards": layout.shards,
+            "tile_size": layout.tile,
+            "chunk_rows": layout.chunk_rows,
+            "lean": layout.lean,
+            "recompute": layout.recomputes,
+        },
+        warnings=context.console.warnings,
+    )

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from elmmpi.state.folder import StateFolder
+from elmmpi.training.state.folder import StateFolder
 from tests.support import ROOT, TIMEOUT, classes, finish, launch, python, start
 
 pytestmark = pytest.mark.launches
@@ -51,7 +51,7 @@ def test_killed_runs_end_at_the_optimum():
 FILLED = """
 import sys
 from elmmpi.__main__ import main
-from elmmpi.planning import limits
+from elmmpi.training.planning import limits
 limits.free_bytes = lambda path: 10**12
 sys.exit(main(sys.argv[1:]))"""
 

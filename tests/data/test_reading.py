@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import elmmpi
-from elmmpi.hdf5.stored import Stored
+from elmmpi.data.hdf5.stored import Stored
 from tests.support import classes, finish, python, start
 
 

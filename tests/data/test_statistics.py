@@ -8,13 +8,12 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import elmmpi
-from elmmpi.data import sample
-from elmmpi.data.entries import open_entry
+from elmmpi.data import summaries
+from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.scan import Scan
+from elmmpi.data.summaries import Moments, merged
 from elmmpi.data.table import Table
 from elmmpi.parallel.team import Team
-from elmmpi.settings.schema import DataEntry
-from elmmpi.steps.moments import Moments, merged
 from tests.support import classes
 
 
@@ -85,7 +84,7 @@ def scan(path, block_rows=1000):
 
 
 def test_the_digest_and_the_sample_follow_the_values_alone(work, monkeypatch):
-    monkeypatch.setattr(sample, "_MOST_ROWS", 20)
+    monkeypatch.setattr(summaries, "_MOST_ROWS", 20)
     x, y = np.round(9 * work.rows["a.h5"][0]) + 0.0, work.rows["a.h5"][1]
     first = scan(work.data("a.h5", x, y))
     retyped = scan(work.data("b.h5", x.astype("int8"), y.astype(float)), block_rows=7)

@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import elmmpi
 from elmmpi.estimators import ELMClassifier, ELMRegressor
-from elmmpi.forms.primal import Primal
+from elmmpi.solvers.primal import PrimalSolver
 from tests.support import classes, targets
 from tools.bench.reference import Reference
 
@@ -150,8 +150,10 @@ def test_a_refused_call_changes_nothing(work):
 
 
 def test_a_warm_start_keeps_its_sums_and_ends_where_a_cold_one_does(monkeypatch):
-    (x, y), start, known = targets(200), Primal.steps, []
-    monkeypatch.setattr(Primal, "steps", lambda self, *rest: (known.append(bool(rest[0].known)), start(self, *rest))[1])
+    (x, y), start, known = targets(200), PrimalSolver._steps, []
+    monkeypatch.setattr(
+        PrimalSolver, "_steps", lambda self, *rest: (known.append(bool(rest[0].known)), start(self, *rest))[1]
+    )
     warm = ELMRegressor(20, warm_start=True).fit(x, y)
     steps = [({"neurons": 45}, x, [True]), ({"neurons": 30, "ridge": 2}, x, []), ({}, x + 1, [False])]
     for change, rows, passes in [*steps, ({"activation": "relu"}, x + 1, [False])]:

@@ -78,7 +78,7 @@ def test_a_bug_on_one_rank_ends_all_ranks(work):
 import sys
 from mpi4py import MPI
 from elmmpi import train
-from elmmpi.backend import blas
+from elmmpi.linalg.backends import blas
 if MPI.COMM_WORLD.rank == 1:
     blas.cholesky = lambda tile: 1 / 0
 sys.exit(train.main(sys.argv[1:]))"""

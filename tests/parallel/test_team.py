@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from elmmpi.base.errors import InputError, Stopped
 from elmmpi.parallel import team as team_module
 from elmmpi.parallel.pacing import Ballot
 from elmmpi.parallel.world import open_team
-from elmmpi.settings.errors import InputError, Stopped
 
 pytestmark = pytest.mark.mpi
 

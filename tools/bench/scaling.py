@@ -3,15 +3,15 @@
 import json
 import re
 import statistics
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from elmmpi.planning import costs
-from elmmpi.planning.layout import choose_layout
-from elmmpi.planning.machine import Machine
-from elmmpi.planning.problem import Problem
-from elmmpi.settings.schema import LayoutSettings, Output
+from elmmpi.solvers.iterative.costs import IterativeProblem
+from elmmpi.solvers.problem import Problem
+from elmmpi.training.config.schema import LayoutSettings, Output
+from elmmpi.training.planning import costs
+from elmmpi.training.planning.layout import choose_layout
+from elmmpi.training.planning.machine import Machine
 from tools.bench import plots
 from tools.bench.harness import ROOT, Bench, Figures, Outcome, command_line, compared, run
 from tools.bench.problems import Config, paper_mnist, synthetic
@@ -83,9 +83,9 @@ def projection(bench: Bench) -> Figures:
     nodes, hours, shares = (64, 128, 256, 512, 1024), {}, []
     sizes = ("10⁹ rows × 10⁵ neurons", 10**9, 10**5), ("10⁸ rows × 10⁶ neurons", 10**8, 10**6)
     for (size, rows, neurons), method in product(sizes, ("iterative", "direct")):
-        problem, label = Problem(rows, neurons, 100, 10, "primal"), f"{size}, {method}"
+        problem, label = Problem(rows, neurons, 100, 10), f"{size}, {method}"
         if method == "iterative":
-            problem = replace(problem, form="iterative", product_bytes=4, target=problem.pass_costs.target(1e-10))
+            problem = IterativeProblem.like(problem, 1e-10)
         machines = [projected_machine(count) for count in nodes]
         layouts = [choose_layout(problem, 8 * machine.hosts, LayoutSettings(), 32e9, machine) for machine in machines]
         times = [costs.seconds(*pair, Output(model="model.h5")) for pair in zip(layouts, machines, strict=True)]

@@ -11,12 +11,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from elmmpi.parallel.schedule import Schedule
-from elmmpi.parallel.tree import build_tree
-from elmmpi.planning.counts import count_ranks
-from elmmpi.planning.layout import choose_layout
-from elmmpi.planning.problem import Problem
-from elmmpi.settings.schema import LayoutSettings
+from elmmpi.linalg.tiles.schedule import Schedule, build_tree
+from elmmpi.solvers.problem import Problem
+from elmmpi.training.config.schema import LayoutSettings
+from elmmpi.training.planning.counts import count_ranks
+from elmmpi.training.planning.layout import choose_layout
 from tools.bench.harness import Bench, Figures, Outcome, command_line, compared, environment, run
 from tools.bench.problems import Config, synthetic
 from tools.bench.reference import Reference
@@ -84,7 +83,7 @@ def slow_link(bench: Bench) -> Figures:
 
 def counted(bench: Bench) -> Figures:
     """Counted, not run: 10⁸ rows, 10⁶ neurons, 1000 inputs and 1000 targets on 4096 ranks of the projections' nodes."""
-    problem, machine = Problem(10**8, 10**6, 1000, 1000, "primal", trials=5), projected_machine(512)
+    problem, machine = Problem(10**8, 10**6, 1000, 1000, trials=5), projected_machine(512)
     layout = choose_layout(problem, 4096, LayoutSettings(), machine=machine)
     counts = list(count_ranks(layout))
     yield "Counted for 10⁶ neurons on 4096 ranks: the memory of a rank", f"{layout.memory / 1e9:.1f} GB"

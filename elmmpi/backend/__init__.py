@@ -1,1 +1,0 @@
-"""Where arrays live, in which precision, and who multiplies them."""

@@ -1,0 +1,1 @@
+"""Other tools' HDF5 files, seen as columns."""

@@ -1,1 +1,0 @@
-"""Descriptions for people: info, the starter config and the HTML report."""

@@ -1,1 +1,0 @@
-"""Finding files, and writing and locking them safely."""

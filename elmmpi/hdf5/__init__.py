@@ -1,1 +1,0 @@
-"""HDF5 as other tools write it, seen as columns of values."""

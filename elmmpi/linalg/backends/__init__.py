@@ -1,0 +1,1 @@
+"""Arrays and products, in one precision on one device."""

@@ -1,0 +1,1 @@
+"""A network: how a row becomes a prediction, and the file that holds it."""

@@ -1,0 +1,197 @@
+"""Probabilities, intervals and novelty from scores, calibrated on rows that the weights were not fitted to."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from elmmpi.base import spans
+from elmmpi.base.errors import InputError
+from elmmpi.model.feed import Encoding
+
+NOVELTY_PROBES = 32
+"""The further outputs from which a row's leverage is estimated, to about a quarter of its size."""
+# Pairs of a and p. The first is about what least squares implies for noisy targets, and stays unless another is better.
+_SHAPES = np.array([(100, 0.5), *((a, p / 8) for a in (0.1, 0.3, 0.6, 1, 2, 4, 10) for p in range(2, 9))])
+_LEAST_GAIN, _ROWS_OF_LUCK = 0.01, 15
+_COVERAGE = 0.9
+_MOST_JUDGED_ROWS, _FEW_ROWS, _FOLDS = 4096, 500, 3
+_LEAST_FAR, _MANY = 10.0, 0.05
+
+THRESHOLD = 0.5
+"""A multilabel score above this is a yes."""
+
+
+def split_off_novelty(outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The (k, c) scores and the (k,) novelty, from outputs that end in the `NOVELTY_PROBES`."""
+    along = outputs[:, -NOVELTY_PROBES:]
+    return outputs[:, :-NOVELTY_PROBES], np.einsum("ij,ij->i", along, along)
+
+
+def usual_and_far(leverage: np.ndarray) -> tuple[float, float]:
+    """The median of the judging rows' leverages, and a novelty that hardly any row like them reaches."""
+    usual = float(np.median(leverage)) or 1.0
+    return usual, max(3 * float(np.quantile(leverage, 0.99)) / usual, _LEAST_FAR)
+
+
+def far_warning(far: int, rows: int, bound: float) -> str | None:
+    if not rows or far < _MANY * rows:
+        return None
+    return (
+        f"About {far / rows:.0%} of the rows are far beyond what training saw, with a novelty above {bound:.3g}, so "
+        "their predictions may be wild. Check their columns and units. predict --novelty shows which they are."
+    )
+
+
+def stretch(widening: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+    """(k, c) factors ((a + novelty) / (a + 1))ᵖ, for each target's a above its p."""
+    return ((widening[0] + novelty[:, None]) / (widening[0] + 1)) ** widening[1]
+
+
+def as_sketched(leverage: np.ndarray) -> np.ndarray:
+    """Exact leverages, with the noise that the `NOVELTY_PROBES` will give those of new rows."""
+    return leverage * np.random.default_rng(0).chisquare(NOVELTY_PROBES, len(leverage)) / NOVELTY_PROBES
+
+
+def scaled_errors(errors: np.ndarray, novelty: np.ndarray, widening: np.ndarray) -> np.ndarray:
+    """Over their factors. The widening suits few rows better than new ones, so those take the one of other rows."""
+    scaled = errors / stretch(widening, novelty)
+    if _ROWS_OF_LUCK < len(errors) < _FEW_ROWS:
+        for own in np.arange(len(errors)) % _FOLDS == np.arange(_FOLDS)[:, None]:
+            scaled[own] = errors[own] / stretch(fitted_widening(errors[~own], novelty[~own]), novelty[own])
+    return scaled
+
+
+def fitted_widening(errors: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+    """(2, c) for the (k, c) sizes of the errors: the shape that follows their 90% quantile best.
+
+    It is a quantile regression on their logarithms, so that rows with small errors count as much as those with large.
+    """
+    step = -(-len(errors) // _MOST_JUDGED_ROWS)
+    errors, factors = errors[::step], np.log(stretch(_SHAPES.T, novelty[::step]).T).astype(np.float32, order="C")
+    place, losses = int(_COVERAGE * len(errors)), np.empty((len(_SHAPES), errors.shape[1]))
+    slopes = (_COVERAGE - (np.arange(len(errors)) < place)).astype(np.float32)
+    for targets in (slice(*span) for span in spans.pieces([(0, errors.shape[1])], 64)):
+        sizes = np.log(np.maximum(errors[:, targets].T, 1e-300)).astype(np.float32, order="C")
+        for shape, factor in enumerate(factors):
+            ranked = np.partition(sizes - factor, place)
+            losses[shape, targets] = (ranked - ranked[:, place, None]) @ slopes
+    losses[0] *= 1 - max(_LEAST_GAIN, _ROWS_OF_LUCK / len(errors))
+    return _SHAPES[losses.argmin(axis=0)].T
+
+
+@dataclass(frozen=True)
+class Calibration:
+    status: Literal["fresh", "stale", "none"] = "none"
+    sharpness: np.ndarray | None = None
+    """(1,) for classes and (c,) for multilabel: what the scores are multiplied by before the softmax or sigmoid."""
+    residuals: np.ndarray | None = None
+    """(k, c) for regression: the sizes of the errors, as `_ranked` gives them."""
+    widening: np.ndarray | None = None
+    scaled_residuals: np.ndarray | None = None
+    """(2, c) as for `stretch`, and the errors over those factors, likewise sorted."""
+    leverage: np.ndarray | None = None
+    """(2,), from `usual_and_far`. Release 0.1.0 kept none of these three."""
+
+    @classmethod
+    def fitted(
+        cls,
+        encoding: Encoding,
+        scores: np.ndarray,
+        y: np.ndarray,
+        weight: np.ndarray,
+        novelty: np.ndarray | None = None,
+    ) -> "Calibration":
+        """For (k, c) scores, y as in a chunk, and (k,) positive weights. Regression needs the novelty too."""
+        if encoding.multilabel:
+            both = (np.column_stack([np.full(len(y), THRESHOLD), column]) for column in scores.T)
+            return cls("fresh", np.array([_sharpness(*pair, weight) for pair in zip(both, y.T, strict=True)]))
+        if encoding.classes is None:
+            assert novelty is not None
+            widening = fitted_widening(errors := abs(scores - y), novelty)
+            scaled = scaled_errors(errors, novelty, widening)
+            return cls("fresh", None, _ranked(errors, weight), widening, _ranked(scaled, weight))
+        known = y[:, 0] >= 0
+        return cls("fresh", np.array([_sharpness(scores[known], y[known, 0], weight[known])])) if known.any() else cls()
+
+    @classmethod
+    def guessed(cls, encoding: Encoding, mean_squared_errors: np.ndarray) -> "Calibration":
+        """From the training fit alone: as if the scores were the labels plus Gaussian noise."""
+        if encoding.classes is None and not encoding.multilabel:
+            return cls()
+        noise = mean_squared_errors if encoding.multilabel else mean_squared_errors.sum(keepdims=True)
+        return cls("none", 1 / np.maximum(noise, 0.05))
+
+    def outdated(self) -> "Calibration":
+        """For a network that has changed. Its errors may now have any size."""
+        return Calibration("stale", self.sharpness, leverage=self.leverage)
+
+    def caveat(self) -> str | None:
+        """What a user of the probabilities or intervals must be told."""
+        if self.status == "fresh" and self.residuals is not None and self.widening is None:
+            return "This model's intervals have one width for all rows. update --retune makes them widen with novelty."
+        return {
+            "stale": "The calibration is stale: the network has changed since. update --retune makes it afresh.",
+            "none": "The model is not calibrated, so its probabilities are a rough guess. update --retune does it.",
+        }.get(self.status)
+
+    def probabilities(self, scores: np.ndarray, multilabel: bool) -> np.ndarray:
+        """Both maps keep the order of the scores, so the probabilities never contradict the prediction."""
+        sharpness = 1.0 if self.sharpness is None else self.sharpness
+        return 0.5 + 0.5 * np.tanh(sharpness * (scores - THRESHOLD) / 2) if multilabel else _softmax(sharpness * scores)
+
+    def half_widths(self, coverage: float, novelty: np.ndarray | None = None) -> np.ndarray:
+        """(k, c) for rows of that novelty, or else (c,), by split conformal prediction."""
+        if not 0 < coverage < 1:
+            raise InputError(f"The coverage is {coverage}, but must lie between 0 and 1, as 0.9 does.")
+        if self.status == "stale":
+            raise InputError(
+                "This model has no intervals, because it has changed since they were measured. update --retune "
+                "measures them again, on training files that are still there or on data.validation."
+            )
+        if self.residuals is None:
+            raise InputError("This model has no intervals, because no rows were held out. update --retune adds them.")
+        count = len(self.residuals)
+        if (place := math.ceil((count + 1) * coverage - 1e-9)) > count:
+            raise InputError(f"{count} held-out rows can vouch for a coverage of {count / (count + 1):.4g} at most.")
+        if novelty is None or self.widening is None or self.scaled_residuals is None:
+            return self.residuals[max(place, 1) - 1]
+        return self.scaled_residuals[max(place, 1) - 1] * stretch(self.widening, novelty)
+
+
+def calibrated(scores: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """(k, c) probabilities of classes, at the sharpness that suits these very rows."""
+    return _softmax(_sharpness(scores, codes, weight) * scores)
+
+
+def _ranked(sizes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each column in order, as so many rows of equal weight as would be worth these."""
+    if np.ptp(weight) == 0:
+        return np.sort(sizes, axis=0)
+    share = weight / weight.sum()
+    count = max(round(1 / (share @ share)), 1)
+    levels, ranked = np.arange(1, count + 1) / count - 1e-12, np.empty((count, sizes.shape[1]))
+    for target, order in enumerate(map(np.argsort, sizes.T)):
+        ranked[:, target] = sizes[order[np.searchsorted(share[order].cumsum()[:-1], levels)], target]
+    return ranked
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def _sharpness(scores: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> float:
+    """The factor with the least log loss, which is convex in it.
+
+    The labels are softened by one row's worth, or a few rows that are all right would ask for an infinite factor.
+    """
+    doubt, gaps = 1 / (len(scores) + 2), (scores - scores.max(axis=1, keepdims=True)).T.copy()
+    wanted = weight @ ((1 - doubt) * gaps[codes.astype(int), np.arange(len(scores))] + doubt * gaps.mean(axis=0))
+    low, high = 1e-3, 1e3
+    for _ in range(16):
+        powers = np.exp((middle := math.sqrt(low * high)) * gaps)
+        expected = weight @ (np.einsum("ij,ij->j", powers, gaps) / powers.sum(axis=0))
+        low, high = (middle, high) if expected < wanted else (low, middle)
+    return math.sqrt(low * high)

@@ -1,0 +1,155 @@
+"""Measures of a model on labelled rows, tallied piece by piece and merged over ranks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from elmmpi.base.wording import printable
+from elmmpi.data.labels import Label
+from elmmpi.data.summaries import Moments, merged
+from elmmpi.model.calibration import THRESHOLD
+from elmmpi.model.feed import Encoding
+
+_LARGEST_CONFUSION_MATRIX = 200
+Metrics = dict[str, Any]
+FIGURES = {
+    "error": ("error", ".2%"),
+    "balanced_accuracy": ("balanced accuracy", ".2%"),
+    "exact_match": ("all labels right", ".2%"),
+    "rmse": ("RMSE", ".6g"),
+    "mae": ("MAE", ".6g"),
+    "r2": ("R²", ".4f"),
+}
+"""The main metrics, each with its name and its format."""
+
+
+@dataclass
+class Tally:
+    """Weighted totals. For classes they are indexed by true class, with one more place for unknown labels."""
+
+    encoding: Encoding
+    rows: int
+    totals: dict[str, np.ndarray]
+    targets: Moments | None = None
+
+    @classmethod
+    def of(cls, encoding: Encoding, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Tally":
+        """For (k, c) scores, y as in a chunk, and (k,) weights."""
+        counts = weight > 0
+        scores, y, weight = scores[counts], y[counts], weight[counts]
+        if encoding.multilabel:
+            guess = scores > THRESHOLD
+            flags = {"true": y, "predicted": guess, "right": y * guess, "all_right": (y == guess).all(axis=1)}
+            return cls(encoding, len(y), {name: weight @ flags[name] for name in flags} | {"weight": weight.sum()})
+        if (classes := encoding.classes) is None:
+            totals = {"squared": weight @ (scores - y) ** 2, "absolute": weight @ abs(scores - y)}
+            return cls(encoding, len(y), totals, Moments.of(y, weight) if len(y) else None)
+        size = len(classes) + 1
+        truth, guess = y[:, 0].astype(int) % size, scores.argmax(axis=1)
+        totals = {
+            "true": np.bincount(truth, weight, size),
+            "predicted": np.bincount(guess, weight, size),
+            "right": np.bincount(truth, weight * (truth == guess), size),
+            "unknown_rows": np.array(np.count_nonzero(truth == len(classes))),
+        }
+        if len(classes) <= _LARGEST_CONFUSION_MATRIX:
+            totals["confusion"] = np.bincount(truth * size + guess, weight, size * size).reshape(size, size)
+        return cls(encoding, len(y), totals)
+
+    @classmethod
+    def empty(cls, encoding: Encoding) -> "Tally":
+        return cls.of(encoding, np.empty((0, encoding.outputs)), np.empty((0, encoding.outputs)), np.empty(0))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        totals = {name: total + other.totals[name] for name, total in self.totals.items()}
+        return Tally(self.encoding, self.rows + other.rows, totals, merged(self.targets, other.targets))
+
+    def metrics(self, labels: Iterable[Label] = ()) -> Metrics:
+        """Plain numbers and lists, with None for what is undefined. There must be a row.
+
+        Each of the rows' `labels` that the model does not know is one more class, with a recall of 0.
+        """
+        if (classes := self.encoding.classes) is not None:
+            return {"rows": self.rows} | self._of_classes(classes, len(set(labels) - set(classes.tolist())))
+        return {"rows": self.rows} | (self._of_labels() if self.encoding.multilabel else self._of_targets())
+
+    def _of_labels(self) -> Metrics:
+        true, predicted, right, weight = (self.totals[name] for name in ("true", "predicted", "right", "weight"))
+        return {
+            "error": float((true + predicted - 2 * right).mean() / weight),
+            "exact_match": float(self.totals["all_right"] / weight),
+            "precision": _ratios(right, predicted),
+            "recall": _ratios(right, true),
+        }
+
+    def _of_targets(self) -> Metrics:
+        assert self.targets is not None
+        absolute = self.totals["absolute"] / self.targets.weight
+        metrics = squared_error_metrics(self.totals["squared"], self.targets.squares, self.targets.weight)
+        metrics["per_target"]["mae"] = absolute.tolist()
+        return {"mae": float(absolute.mean())} | metrics
+
+    def _of_classes(self, classes: np.ndarray, unknown: int) -> Metrics:
+        true, predicted, right = (self.totals[name] for name in ("true", "predicted", "right"))
+        recall = _ratios(right, true)
+        metrics = {
+            "error": float((true - right).sum() / true.sum()),
+            "accuracy": float(right.sum() / true.sum()),
+            "balanced_accuracy": _mean(recall[:-1] + [0.0] * unknown),
+            "unknown_label_rows": int(self.totals["unknown_rows"]),
+            "classes": classes.tolist(),
+            "precision": _ratios(right, predicted)[:-1],
+            "recall": recall[:-1],
+        }
+        if (confusion := self.totals.get("confusion")) is not None:
+            metrics["confusion"] = (confusion if (confusion % 1).any() else confusion.astype(int))[:-1, :-1].tolist()
+        return metrics
+
+
+def squared_error_metrics(errors: np.ndarray, total_squares: np.ndarray, weight: float) -> Metrics:
+    """RMSE and R² from each target's weighted sums of squared errors and of squared deviations."""
+    r2 = _ratios(total_squares - errors, total_squares)
+    per_target = {"rmse": np.sqrt(errors / weight).tolist(), "r2": r2}
+    return {"rmse": float(np.sqrt(errors.mean() / weight)), "r2": _mean(r2), "per_target": per_target}
+
+
+def headline(metrics: Metrics) -> str:
+    """The main figures on one line."""
+    present = (key for key in FIGURES if metrics.get(key) is not None)
+    figures = ", ".join(f"{FIGURES[key][0]} {metrics[key]:{FIGURES[key][1]}}" for key in present)
+    notes = {
+        "unknown_label_rows": "{:,} with a label never seen in training, counted as errors",
+        "skipped_rows": "{:,} more skipped for missing values",
+    }
+    remarks = "".join("; " + text.format(metrics[key]) for key, text in notes.items() if metrics.get(key))
+    return f"{figures} on {metrics['rows']:,} rows{remarks}"
+
+
+def report(metrics: Metrics) -> str:
+    """The headline, above a line for each class, or for each target if there are several."""
+    if "precision" in metrics:
+        title, names, style = "class", metrics.get("classes") or metrics["targets"], ".2%"
+        columns = {key: metrics[key] for key in ("precision", "recall")}
+    else:
+        title, names, style, columns = "target", metrics["targets"], ".6g", metrics["per_target"]
+    cells = [[title, *columns]] + [
+        [
+            printable(str(name)),
+            *("-" if values[row] is None else format(values[row], style) for values in columns.values()),
+        ]
+        for row, name in enumerate(names)
+    ]
+    width = max(len(row[0]) for row in cells)
+    table = [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in cells]
+    return "\n".join([headline(metrics), *table * (len(names) > 1)])
+
+
+def _ratios(parts: np.ndarray, wholes: np.ndarray) -> list[float | None]:
+    return [float(part / whole) if whole > 0 else None for part, whole in zip(parts, wholes, strict=True)]
+
+
+def _mean(values: list[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return sum(defined) / len(defined) if defined else None

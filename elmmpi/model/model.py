@@ -1,0 +1,199 @@
+"""A trained network."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from elmmpi.base import spans
+from elmmpi.base.errors import InputError
+from elmmpi.data.matching import matched
+from elmmpi.data.signature import ColumnInfo, require_same_axes
+from elmmpi.data.table import describe_number, missing_cells
+from elmmpi.model.calibration import THRESHOLD, Calibration, split_off_novelty
+from elmmpi.model.layer import Layer
+from elmmpi.model.record import Record
+from elmmpi.model.steps.input_steps import InputSteps
+
+T = TypeVar("T")
+_ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ModelOutline:
+    """All of a model but its hidden layer and its output weights, which may be large."""
+
+    task: str
+    steps: InputSteps
+    neurons: int
+    bias: np.ndarray
+    """(c,)"""
+    ridge: float
+    ridge_requested: float
+    """Smaller than `ridge` where the factorisation broke down."""
+    classes: np.ndarray | None
+    calibration: Calibration
+    record: Record = field(default_factory=Record)
+    column_info: ColumnInfo = field(default_factory=ColumnInfo)
+    own_ridges: np.ndarray | None = None
+    novelty_bias: np.ndarray | None = None
+    """Of the further outputs that give the novelty, if it has them."""
+    input_moments: np.ndarray | None = None
+    """(2, inputs): the mean and the deviation of each raw column. Release 0.1.0 did not keep them."""
+
+    @property
+    def ridges(self) -> np.ndarray:
+        """(c,): each target's."""
+        return np.full(self.outputs, self.ridge) if self.own_ridges is None else self.own_ridges
+
+    @property
+    def has_novelty(self) -> bool:
+        return self.novelty_bias is not None
+
+    @property
+    def caveat(self) -> str | None:
+        """What a user of the probabilities or intervals must be told."""
+        if "pruning" in self.record and self.calibration.status != "fresh":
+            return "The calibration is stale or absent: the model was pruned. Prune with data.validation to make it."
+        return self.calibration.caveat()
+
+    def require_novelty(self) -> None:
+        if not self.has_novelty:
+            raise InputError(
+                "This model cannot tell novelty, because it is not calibrated or is from release 0.1.0. "
+                "update --retune adds that."
+            )
+
+    @property
+    def input_names(self) -> tuple[str, ...] | None:
+        return self.column_info.inputs
+
+    @property
+    def output_names(self) -> tuple[str, ...] | None:
+        return self.column_info.outputs
+
+    @property
+    def inputs(self) -> int:
+        return self.steps.inputs
+
+    @property
+    def outputs(self) -> int:
+        return len(self.bias)
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        """The predictions for (k, c) scores."""
+        if self.classes is not None:
+            return self.classes[scores.argmax(axis=1)]
+        if self.task == "multilabel":
+            return (scores > THRESHOLD).astype(np.int8)
+        return scores[:, 0] if self.outputs == 1 else scores
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        if self.task == "regression":
+            raise InputError("A regression model has no probabilities. It has prediction intervals.")
+        return self.calibration.probabilities(scores, self.task == "multilabel")
+
+    def interval(
+        self, scores: np.ndarray, coverage: float, novelty: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.task != "regression":
+            raise InputError(f"A {self.task} model has no prediction intervals. It has probabilities.")
+        if "pruning" in self.record and self.calibration.status != "fresh":
+            raise InputError(
+                "This pruned model has no intervals, because every training row had a say in which neurons were "
+                "kept. Prune with data.validation in the config."
+            )
+        half = self.calibration.half_widths(coverage, novelty)
+        return self.decide(scores - half), self.decide(scores + half)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Model(ModelOutline):
+    """What `elmmpi.load` returns. It never changes, so threads may share it.
+
+    Each method takes n rows as (n, d), or as images (n, h, w, …). Names and axes are matched with the model's, and
+    what is in an HDF5 file is read a piece at a time, both as the commands do it.
+    """
+
+    hidden: Layer
+    weights: np.ndarray
+    """(m, c)"""
+    novelty_weights: np.ndarray | None = None
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """(n,) labels as they were written, (n,) values of one target, or (n, c) of several targets or labels."""
+        return self.decide(self.scores(X))
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """(n, c), in the order of `classes`. The largest is the predicted class; for multilabel, those above ½ are."""
+        return self._with_caveat(self.probabilities(self.scores(X)))
+
+    def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper bounds, each shaped like `predict`. That share of new targets falls between them."""
+        scores, novelty = self.scores_and_novelty(X)
+        return self._with_caveat(self.interval(scores, coverage, novelty))
+
+    def novelty(self, X: ArrayLike) -> np.ndarray:
+        """(n,): about 1 for a typical training row, and far above it for a row unlike them."""
+        self.require_novelty()
+        novelty = self.scores_and_novelty(X)[1]
+        assert novelty is not None
+        return novelty
+
+    def scores_and_novelty(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray | None]:
+        """For little more than the cost of either. Not part of the public interface."""
+        if self.novelty_weights is None or self.novelty_bias is None:
+            return self.scores(X), None
+        weights, bias = np.hstack([self.weights, self.novelty_weights]), np.hstack([self.bias, self.novelty_bias])
+        return split_off_novelty(self._outputs(X, weights, bias))
+
+    def scores(self, X: ArrayLike) -> np.ndarray:
+        """(n, c): a column for each class or target."""
+        return self._outputs(X, self.weights, self.bias)
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """(n, m): the hidden layer's outputs."""
+        return self._by_rows(X, self.neurons, self.hidden.outputs)
+
+    def __repr__(self) -> str:
+        return f"<elmmpi {self.task} model: {self.inputs} inputs, {self.neurons} neurons, {self.outputs} outputs>"
+
+    def _with_caveat(self, result: T) -> T:
+        if caveat := self.caveat:
+            warnings.warn(caveat, stacklevel=3)
+        return result
+
+    def _outputs(self, X: ArrayLike, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        return self._by_rows(X, len(bias), lambda z, out: np.add(self.hidden.combined(z, weights), bias, out=out))
+
+    def _by_rows(self, X: Any, width: int, compute: Callable[[np.ndarray, np.ndarray], object]) -> np.ndarray:
+        X = self._as_rows(X)
+        result = np.empty((X.shape[0], width))
+        for start, stop in spans.pieces([(0, len(result))], _ROWS_AT_ONCE):
+            x = X[start:stop]
+            x = x.toarray() if hasattr(x, "toarray") else x
+            x = (x if np.ma.is_masked(x) else np.asarray(x)).reshape(stop - start, self.inputs)
+            if (bad := missing_cells(x)) is not None:
+                row, column = np.argwhere(bad)[0]
+                raise InputError(f"X[{start + row}, {column}] is {describe_number(x[row, column])}.")
+            compute(self.steps.apply(x), result[start:stop])
+        return result
+
+    def _as_rows(self, X: Any) -> Any:
+        X = matched(X, self.column_info, self.inputs)
+        if not (isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype.kind in "biuf"):
+            try:
+                X = (np.asarray if hasattr(X, "columns") else np.ma.asarray)(X).astype(
+                    float, casting="unsafe" if np.isrealobj(X) else "safe"
+                )
+            except (TypeError, ValueError) as error:
+                raise InputError(f"X must hold real numbers: {error}") from None
+        width = int(np.prod(X.shape[1:]))
+        if not X.shape or width != self.inputs:
+            hint = " For a single row, pass X[None]." if X.shape == (self.inputs,) else ""
+            raise InputError(f"X has the shape {X.shape}, but the model takes rows of {self.inputs} inputs.{hint}")
+        require_same_axes(X.shape[1:], self.column_info.row_shape, "X", "the model")
+        return X

@@ -1,0 +1,272 @@
+"""The model's HDF5 file. docs/formats.md describes it for users."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, cast
+
+import h5py
+import numpy as np
+
+from elmmpi.base import spans
+from elmmpi.base.errors import InputError
+from elmmpi.data.hdf5.axes import Axis
+from elmmpi.data.hdf5.opening import attribute, open_file
+from elmmpi.data.signature import ColumnInfo
+from elmmpi.model import checked
+from elmmpi.model.activations import ACTIVATIONS, Neurons
+from elmmpi.model.calibration import NOVELTY_PROBES, Calibration
+from elmmpi.model.layer import Layer
+from elmmpi.model.model import Model, ModelOutline
+from elmmpi.model.record import Record, without_folders
+from elmmpi.model.steps.input_steps import STEPS, InputSteps
+from elmmpi.model.steps.scaling import Scaling
+from elmmpi.model.steps.step import Step
+
+FORMAT, VERSION = "elmmpi-model", 2
+_OPTIONAL = ("output/ridges", "novelty/bias", "input/moments")
+_CALIBRATION = ("sharpness", "residuals", "widening", "scaled_residuals", "leverage")
+Shape = Sequence[tuple[str, int]]
+"""The activation and the size of each group."""
+
+
+def write_model(
+    file: h5py.File, outline: ModelOutline, output_weights: Iterable[np.ndarray], shape: Shape, pieces: Iterable[Layer]
+) -> None:
+    """The output weights arrive a few columns at a time, then those of the novelty, and then the layer in pieces."""
+    file.attrs.update(format=checked.word(FORMAT), format_version=VERSION, task=checked.word(outline.task))
+    checked.write(file, "input/offset", outline.steps.scaling.offset)
+    checked.write(file, "input/scale", outline.steps.scaling.scale)
+    for step in outline.steps.earlier:
+        for key, part in vars(step).items():
+            checked.write(file, f"input/{step.name}/{key}", part)
+    width, columns = checked.columns_at_once(outline.neurons), iter(output_weights)
+    for name, values in (("output", outline.bias), ("novelty", outline.novelty_bias)):
+        if values is not None:
+            chunks = (outline.neurons, width) if width < len(values) else None  # a piece is one stretch of the file
+            checked.fill(
+                file.create_dataset(f"{name}/weights", (outline.neurons, len(values)), float, chunks=chunks), columns
+            )
+            checked.write(file, f"{name}/bias", values)
+    file["output"].attrs.update(ridge=float(outline.ridge), ridge_requested=float(outline.ridge_requested))
+    for name, values in (
+        ("output/ridges", outline.own_ridges),
+        ("output/classes", outline.classes),
+        ("input/moments", outline.input_moments),
+    ):
+        if values is not None:
+            checked.write(file, name, values)
+    _write_column_info(file, outline.column_info)
+    calibration = file.create_group("calibration")
+    calibration.attrs["status"] = checked.word(outline.calibration.status)
+    for name in _CALIBRATION:
+        if (values := getattr(outline.calibration, name)) is not None:
+            checked.write(calibration, name, values)
+    parts = (neurons for piece in pieces for neurons in piece.groups)
+    for index, (activation, size) in enumerate(shape):
+        group = file.create_group(f"hidden/{index}")
+        group.attrs["activation"] = checked.word(activation)
+        bias: list[float] = []
+        checked.fill(group.create_dataset("weights", (outline.steps.width, size), float), _weights_of(parts, bias))
+        checked.write(group, "bias", np.array(bias))
+    write_record(file, outline.record)
+
+
+def _weights_of(parts: Iterator[Neurons], bias: list[float]) -> Iterator[np.ndarray]:
+    """Their biases go into the list."""
+    for neurons in parts:
+        bias.extend(neurons.bias)
+        yield neurons.weights
+
+
+def write_record(file: h5py.File, record: Record) -> None:
+    # Datasets, because an attribute holds under 64 KB.
+    for name, content in without_folders(record).items():
+        file.pop(f"run/{name}", None)
+        checked.write(file, f"run/{name}", json.dumps(content, indent=1))
+
+
+def read_model(path: str | Path) -> Model:
+    with open_file(path) as file:
+        outline = outline_of(file)
+        parts = {field.name: getattr(outline, field.name) for field in fields(outline)}
+        hidden = Layer(tuple(_neurons(group) for group in _groups(file)))
+        weights, *more = map(checked.read, _output_weights(file))
+        return Model(**parts, hidden=hidden, weights=weights, novelty_weights=more[0] if more else None)
+
+
+def read_outline(path: str | Path) -> ModelOutline:
+    with open_file(path) as file:
+        return outline_of(file)
+
+
+def read_blocks(file: h5py.File) -> Iterator[tuple[Layer, np.ndarray]]:
+    """A few neurons at a time, with their output weights and any of the novelty. Only `verify_arrays` checks them."""
+    first, outputs = 0, _output_weights(file)
+    for group in _groups(file):
+        activation, weights, bias = attribute(group, "activation"), group["weights"], group["bias"][...]
+        longest = 2 * checked.columns_at_once(len(weights) + sum(one.shape[1] for one in outputs))
+        for start, stop in spans.pieces([(0, len(bias))], longest):
+            neurons = Neurons(activation, *(np.asarray(part[..., start:stop], float) for part in (weights, bias)))
+            yield Layer((neurons,)), np.hstack([one[first + start : first + stop] for one in outputs], dtype=float)
+        first += len(bias)
+
+
+def read_shape(path: str | Path) -> Shape:
+    with open_file(path) as file:
+        return [(attribute(group, "activation"), len(group["bias"])) for group in _groups(file)]
+
+
+def read_hidden(path: str | Path, start: int, stop: int) -> np.ndarray:
+    """(d + 1, k): the weights of some neurons above their biases. Only `verify_arrays` checks them."""
+    with open_file(path) as file:
+        parts, first = [], 0
+        for group in _groups(file):
+            which = slice(max(start - first, 0), max(stop - first, 0))
+            parts.append(np.vstack([group["weights"][:, which], group["bias"][which]]))
+            first += len(group["bias"])
+        return np.hstack(parts)
+
+
+def verify_arrays(path: str | Path) -> None:
+    """Check all that is not in the outline, holding only a piece of it at a time."""
+    with open_file(path) as file:
+        for group in _groups(file):
+            checked.read(group["bias"])
+        for dataset in (*_output_weights(file), *(group["weights"] for group in _groups(file))):
+            checked.verify(dataset)
+
+
+def is_model(file: h5py.File) -> bool:
+    return attribute(file, "format") == FORMAT
+
+
+def holds_a_model(path: Path) -> bool:
+    try:
+        with open_file(path) as file:
+            return not len(file) or is_model(file)
+    except InputError:
+        return path.suffix in (".h5", ".hdf5") or h5py.is_hdf5(path)  # a damaged model may be replaced
+
+
+def outline_of(file: h5py.File) -> ModelOutline:
+    if not is_model(file):
+        raise InputError(f"{file.filename} is not an elmmpi model: it lacks the attribute format = '{FORMAT}'.")
+    try:
+        if (version := int(file.attrs["format_version"])) > VERSION:
+            raise InputError(
+                f"{file.filename} has model format {version}, which is newer than the {VERSION} that this elmmpi "
+                "reads. Upgrade elmmpi."
+            )
+        file.visit(lambda name: None)  # meets any damaged part now, which would later pass for an absent one
+        task, ridges = attribute(file, "task"), file["output"].attrs
+        outline = ModelOutline(
+            task,
+            _steps(file["input"]),
+            len(file["output/weights"]),
+            checked.read(file["output/bias"]),
+            float(ridges["ridge"]),
+            float(ridges.get("ridge_requested", ridges["ridge"])),
+            checked.read(file["output/classes"]) if task == "classification" else None,
+            _calibration(file["calibration"]) if "calibration" in file else Calibration(),
+            cast(Record, {name: json.loads(checked.read_text(text)[0]) for name, text in file.get("run", {}).items()}),
+            _column_info(file),
+            *(checked.read(file[name]) if name in file else None for name in _OPTIONAL),
+        )
+        _require_fitting_steps(outline.steps)
+        _require_fitting(outline, [one.shape for one in _output_weights(file)], _groups(file))
+    except InputError:
+        raise
+    except (ValueError, TypeError, IndexError, AttributeError, MemoryError) as error:
+        raise InputError(f"{file.filename} is damaged: {error}.") from None
+    return outline
+
+
+def _steps(group: h5py.Group) -> InputSteps:
+    def read(kind: Any, folder: h5py.Group) -> Step:
+        return kind(*(checked.read(folder[field.name]) for field in fields(kind)))
+
+    return InputSteps((*(read(kind, group[kind.name]) for kind in STEPS if kind.name in group), read(Scaling, group)))
+
+
+def _write_column_info(file: h5py.File, column_info: ColumnInfo) -> None:
+    file["input"].attrs["transposed"] = int(column_info.transposed)
+    for name, names in (("input/names", column_info.inputs), ("output/names", column_info.outputs)):
+        if names:
+            checked.write(file, name, list(names))
+    if column_info.recipe:
+        checked.write(file, "input/recipe", [column_info.recipe])
+    if column_info.numbering:
+        checked.write(file, "input/numbering", json.dumps(column_info.numbering))
+    if column_info.axes:
+        plain = {key: [vars(axis) for axis in axes] for key, axes in column_info.axes.items()}
+        checked.write(file, "input/axes", json.dumps(plain))
+    if column_info.row_shape:
+        file["input"].attrs["row_shape"] = column_info.row_shape
+
+
+def _column_info(file: h5py.File) -> ColumnInfo:
+    def text(path: str) -> tuple[str, ...] | None:
+        return tuple(checked.read_text(file[path])) if path in file else None
+
+    def mapping(path: str) -> dict[str, Any]:
+        return json.loads(checked.read_text(file[path])[0]) if path in file else {}
+
+    attributes, recipe = file["input"].attrs, text("input/recipe")
+    return ColumnInfo(
+        text("input/names"),
+        text("output/names"),
+        recipe[0] if recipe else None,
+        bool(attributes.get("transposed")),
+        tuple(attributes["row_shape"].tolist()) if "row_shape" in attributes else None,
+        mapping("input/numbering"),
+        {
+            key: tuple(Axis(axis["name"], tuple(axis["coordinate"])) for axis in axes)
+            for key, axes in mapping("input/axes").items()
+        },
+    )
+
+
+def _calibration(group: h5py.Group) -> Calibration:
+    arrays = {name: checked.read(group[name]) for name in _CALIBRATION if name in group}
+    return Calibration(attribute(group, "status"), **arrays)  # type: ignore[arg-type]
+
+
+def _require_fitting(outline: ModelOutline, weights_shapes: list[tuple[int, ...]], groups: list[h5py.Group]) -> None:
+    if outline.task not in ("classification", "regression", "multilabel"):
+        raise ValueError(f"its task '{outline.task}' is unknown")
+    if unknown := {attribute(group, "activation") for group in groups} - ACTIVATIONS.keys():
+        raise ValueError(f"its activation '{unknown.pop()}' is unknown")
+    neurons, biases = sum(len(group["bias"]) for group in groups), [outline.bias, outline.novelty_bias]
+    widths = [outline.outputs, NOVELTY_PROBES][: 1 + outline.has_novelty]
+    found = [
+        outline.ridges.shape,
+        *weights_shapes,
+        *(b.shape for b in biases if b is not None),
+    ]
+    wanted = [(outline.outputs,), *((neurons, n) for n in widths), *((n,) for n in widths)]
+    found += [group["weights"].shape for group in groups]
+    wanted += [(outline.steps.width, len(group["bias"])) for group in groups]
+    optional = (outline.classes, (outline.outputs,)), (outline.input_moments, (2, outline.inputs))
+    if found != wanted or any(values is not None and values.shape != shape for values, shape in optional):
+        raise ValueError("the shapes of its arrays do not fit together")
+
+
+def _require_fitting_steps(steps: InputSteps) -> None:
+    for step, following in zip_longest(steps.steps, steps.steps[1:]):
+        if not step.is_sound or (following and step.width != following.inputs):
+            raise ValueError(f"the arrays of its step '{step.name}' do not fit each other or the next step")
+
+
+def _output_weights(file: h5py.File) -> list[h5py.Dataset]:
+    return [file["output/weights"], *([file["novelty/weights"]] if "novelty" in file else [])]
+
+
+def _groups(file: h5py.File) -> list[h5py.Group]:
+    return [file[f"hidden/{index}"] for index in range(len(file["hidden"]))]
+
+
+def _neurons(group: h5py.Group) -> Neurons:
+    return Neurons(attribute(group, "activation"), checked.read(group["weights"]), checked.read(group["bias"]))

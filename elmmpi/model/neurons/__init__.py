@@ -1,0 +1,1 @@
+"""How hidden neurons are drawn, and the pilots from which `init: auto` learns that."""

@@ -1,0 +1,197 @@
+"""Groups of neurons. Each neuron depends only on its group's design, seed and stream, and on its index there."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from elmmpi.base.errors import InputError
+from elmmpi.base.settings import Auto, Count, Name, Positive, Section, Whole, as_list
+from elmmpi.base.wording import joined
+from elmmpi.data.hdf5.opening import find_dataset, load_filters, open_file
+from elmmpi.model.activations import ActivationName, Neurons, is_radial
+from elmmpi.model.neurons.designs import BATCH, INITS, DataSummary, Design, gaussians
+
+Init = Literal["uniform", "normal", "pairs", "patches", "auto"]
+
+
+class GivenNeurons(Section):
+    """An HDF5 file with the (d, k) weights and the (k,) biases of a group."""
+
+    file: Name
+    weights: Name = "weights"
+    bias: Name = "bias"
+
+    def __str__(self) -> str:
+        """Without the folder, which may move with the run."""
+        return f"{self.weights} and {self.bias} of {os.path.basename(self.file)}"
+
+
+class GroupSettings(Section):
+    """One group of hidden neurons."""
+
+    neurons: Count
+    activation: ActivationName | Auto = "tanh"
+    init: Init | GivenNeurons = "normal"
+    seed: Whole = 0
+    gain: Annotated[Positive, Field(le=1e6)] | Auto = 1.0
+    image_shape: Annotated[tuple[Count, ...], BeforeValidator(as_list), Field(min_length=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _auto_leaves_the_rest_open(cls, keys: Any) -> Any:
+        is_auto = isinstance(keys, dict) and keys.get("init") == "auto"
+        return {"activation": "auto", "gain": "auto"} | keys if is_auto else keys
+
+    @model_validator(mode="after")
+    def _keys_fit_the_init(self) -> Self:
+        if isinstance(self.init, GivenNeurons) and self.gain != 1:
+            raise ValueError("neurons from a file are taken as they are, and cannot have a gain")
+        if is_radial(self.activation) and self.init in ("pairs", "patches", "auto"):
+            raise ValueError(f"gaussian neurons take their centres from the data, and cannot have init: {self.init}")
+        if "auto" in (self.activation, self.gain) and self.init != "auto":
+            raise ValueError("only init: auto can choose the activation or the gain")
+        return self
+
+
+@dataclass(frozen=True)
+class Group:
+    """The recipe of a group of neurons."""
+
+    settings: GroupSettings
+    stream: int
+    """Tells apart groups that have the same seed."""
+    learnt: Design | None = field(default=None, compare=False)
+    """For `init: auto`, once the pilots have run."""
+
+    @property
+    def design(self) -> Design:
+        if self.learnt:
+            return self.learnt
+        settings = self.settings
+        return Design(settings.activation, str(settings.init), float(settings.gain), settings.image_shape)
+
+    @property
+    def size(self) -> int:
+        return self.settings.neurons
+
+    @property
+    def is_made_of_rows(self) -> bool:
+        """Whether each of its neurons is one or two sampled rows. Only a config can ask for that."""
+        settings = self.settings
+        has_centres = is_radial(settings.activation) and not isinstance(settings.init, GivenNeurons)
+        return has_centres or settings.init in ("pairs", "patches")
+
+    @property
+    def learns_from_rows(self) -> bool:
+        return self.is_made_of_rows or self.settings.init == "auto"
+
+    def resized(self, size: int) -> "Group":
+        return self.with_settings(neurons=size)
+
+    def with_settings(self, **changes: object) -> "Group":
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def __str__(self) -> str:
+        return f"{self.size:,} {kind_of(self.settings)}"
+
+
+def kind_of(settings: GroupSettings) -> str:
+    """Everything about a group but its size, in words."""
+    details = [
+        (
+            isinstance(settings.init, GivenNeurons)
+            or not (is_radial(settings.activation) or settings.activation == "auto")
+        )
+        and str(settings.init),
+        f"seed {settings.seed}",
+        settings.gain != ("auto" if settings.init == "auto" else 1) and f"gain {settings.gain!r}",
+        settings.image_shape and "×".join(map(str, settings.image_shape)),
+    ]
+    return f"{settings.activation} ({joined(', ', *details)})"
+
+
+def extended(groups: Sequence[Group], added: Iterable[GroupSettings]) -> tuple[Group, ...]:
+    """The groups with more behind them, each on a stream that no earlier group with its seed uses."""
+    result = list(groups)
+    for settings in added:
+        taken = (group.stream for group in result if group.settings.seed == settings.seed)
+        result.append(Group(settings, max(taken, default=-1) + 1))
+    return tuple(result)
+
+
+def draw(group: Group, start: int, stop: int, summary: DataSummary) -> Neurons:
+    """Neurons start to stop of a group."""
+    if isinstance(group.settings.init, GivenNeurons):
+        return read_neurons(group.settings, slice(start, stop), len(summary.ignored))
+    drawn = np.empty((stop - start, len(summary.ignored) + 1))
+    for batch in range(start // BATCH, -(-stop // BATCH)):
+        first, last = max(start, batch * BATCH), min(stop, (batch + 1) * BATCH)
+        whole, origin = _batch(group, batch, summary), batch * BATCH
+        drawn[first - start : last - start] = whole[first - origin : last - origin]
+    drawn[:, :-1][:, summary.ignored] = 0
+    return Neurons(group.design.activation, drawn[:, :-1].T, drawn[:, -1].copy())
+
+
+def wake(group: Group, start: int, weights: np.ndarray, summary: DataSummary) -> None:
+    """Fill in the (d, k) weights of the neurons from `start` on, where a woken column has none yet.
+
+    Each is about as large as its neuron's other weights.
+    """
+    if not summary.woken or is_radial(group.design.activation) or isinstance(group.settings.init, GivenNeurons):
+        return
+    others = weights[~summary.ignored]
+    size = np.sqrt(np.mean(others**2, axis=0)) if len(others) else np.ones(weights.shape[1])
+    for column in summary.woken:
+        seed = np.random.SeedSequence(group.settings.seed, spawn_key=(group.stream, column, 0))
+        drawn = np.random.Generator(np.random.PCG64(seed)).standard_normal(start + len(size))[start:]
+        weights[column] = np.where(weights[column] == 0, size * drawn, weights[column])
+
+
+def _batch(group: Group, batch: int, summary: DataSummary) -> np.ndarray:
+    def random(*key: int) -> np.random.Generator:
+        seed = np.random.SeedSequence(group.settings.seed, spawn_key=(group.stream, *key))
+        return np.random.Generator(np.random.PCG64(seed))
+
+    design = group.design
+    if not is_radial(design.activation):
+        return INITS[design.init](random(batch), design, summary)
+    # One order for the whole group, so that no centre repeats until the sample is used up.
+    order = random().permutation(len(summary.sample))
+    return gaussians(random(batch), design, summary, order[(batch * BATCH + np.arange(BATCH)) % len(order)])
+
+
+def read_neurons(settings: GroupSettings, which: slice, inputs: int | None) -> Neurons:
+    """Some of a group's. The file may hold more than the group, for it to grow. `inputs` may not be known yet."""
+    given = settings.init
+    assert isinstance(given, GivenNeurons)
+    with open_file(given.file) as file:
+        weights, bias = find_dataset(file, given.weights), find_dataset(file, given.bias)
+        fits = bias.ndim == 1 and weights.shape[1:] == bias.shape and inputs in (None, len(weights))
+        if not fits or len(bias) < settings.neurons or {weights.dtype.kind, bias.dtype.kind} - set("biuf"):
+            raise InputError(
+                f"{given.file}: {given.weights} has the shape {weights.shape} and {given.bias} {bias.shape}. They must "
+                f"be numbers of the shapes ({inputs or 'inputs'}, k) and (k,), for k of at least {settings.neurons}."
+            )
+        for dataset in (weights, bias):
+            load_filters(dataset)
+        neurons = Neurons(settings.activation, weights[:, which].astype(float), bias[which].astype(float))
+    if not (np.isfinite(neurons.weights).all() and np.isfinite(neurons.bias).all()):
+        raise InputError(f"{given.file}: {given.weights} or {given.bias} holds NaN or infinity.")
+    if is_radial(settings.activation) and (neurons.bias <= 0).any():
+        raise InputError(f"{given.file}: {given.bias} must be above 0 for {settings.activation} neurons.")
+    return neurons
+
+
+def require_same_neurons(settings: GroupSettings, which: slice, stored: np.ndarray) -> None:
+    """Before more are taken from the file. `stored` is the (d + 1, k) weights and biases of some that were."""
+    found = read_neurons(settings, which, len(stored) - 1)
+    if not np.array_equal(np.vstack([found.weights, found.bias]), stored):
+        assert isinstance(settings.init, GivenNeurons)
+        raise InputError(
+            f"{settings.init.file} has changed: it no longer begins with the network's neurons. Put the earlier file "
+            "back, or list this one under another name as a new group."
+        )

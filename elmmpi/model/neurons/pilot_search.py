@@ -1,0 +1,164 @@
+"""Which pilots to try, and which to believe. It depends on the sample alone, and the ranks only share the work."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+from elmmpi.base.errors import Stopped
+from elmmpi.base.wording import counted
+from elmmpi.model.activations import ACTIVATIONS
+from elmmpi.model.neurons.designs import Design
+from elmmpi.model.neurons.groups import GroupSettings
+from elmmpi.model.neurons.pilot import Gradients, Outcome, PilotRows, correlated, fit_pilot, widened
+from elmmpi.parallel.launcher import stop_requested
+from elmmpi.parallel.team import Team
+
+_ACTIVATIONS = tuple(name for name, function in ACTIVATIONS.items() if function.is_tried)
+_ROUNDS = 6
+_LADDERS = {"sparse_share": (0.0, 0.3, 0.7), "sparse_columns": (1, 3, 8)}
+_WORTH_A_ROUND = 3e-3
+_MARGIN = 1.0
+
+_COUNT, _MOST_NEURONS = 100, 800
+_TURNS = 24
+"""The sets of pilots, and the gradients between them, that must wait for one another."""
+_FLOPS_FOR_AN_OUTPUT = 300
+"""Besides the products: the activation, and the passes that centre and weight it."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    steps: str
+    """The key of its problem."""
+    design: Design
+
+
+Fitted = tuple[Candidate, Outcome]
+
+
+class PilotSearch:
+    """All methods are collective."""
+
+    def __init__(self, team: Team, problems: Mapping[str, PilotRows], settings: GroupSettings) -> None:
+        """The first problem has the usual input steps."""
+        self._team, self._problems, self._settings = team, problems, settings
+        self._activations = _ACTIVATIONS if settings.activation == "auto" else (settings.activation,)
+        self._gain = 1.0 if settings.gain == "auto" else settings.gain
+        self.fitted: list[Fitted] = []
+
+    def best(self) -> Fitted | None:
+        """The usual layer, unless another clearly does better."""
+        usual = self._fit([Candidate(steps, design) for steps in self._problems for design in self._stock_designs()])
+        start = self._fit(
+            [Candidate(steps, design) for steps in self._problems for design in self._first_designs(steps)]
+        )
+        if not usual:
+            return None
+        current, exhausted = min(start, key=_loss, default=None), set()
+        for _ in range(_ROUNDS):
+            if current is None:
+                break
+            before, current = current, self._round(current)
+            if _loss(current) > (1 - _WORTH_A_ROUND) * _loss(before):  # another activation may climb higher
+                exhausted.add(current[0].design.activation)
+                others = (one for one in self.fitted[len(usual) :] if one[0].design.activation not in exhausted)
+                current = min(others, key=_loss, default=None)
+        chosen = usual[0]
+        for challenger in (min(usual, key=_loss), min(self.fitted, key=_loss)):
+            chosen = challenger if challenger[1].beats(chosen[1], _MARGIN) else chosen
+        return chosen
+
+    def gradients(self, candidate: Candidate, outcome: Outcome) -> Gradients:
+        problem = self._problems[candidate.steps]
+        return self._team.on_root(lambda: Gradients.of(problem, candidate.design, outcome.weights))
+
+    def _round(self, current: Fitted) -> Fitted:
+        """Try each change on its own, and then all that helped together."""
+        changes = list(self._changes(*current))
+        alone = [self._changed(current[0], change) for change in changes]
+        tried = zip(alone, self._outcomes(alone), changes, strict=True)
+        helped = [((one, fitted), change) for one, fitted, change in tried if fitted and fitted.loss < _loss(current)]
+        helped.sort(key=lambda pair: -_loss(pair[0]))  # so the best has the last word
+        together = self._changed(current[0], {key: value for _, change in helped for key, value in change.items()})
+        return min([current, *(one for one, _ in helped), *self._fit([together] * (len(helped) > 1))], key=_loss)
+
+    def _changed(self, candidate: Candidate, change: dict[str, Any]) -> Candidate:
+        steps = change.get("steps", candidate.steps)
+        design = replace(candidate.design, **{key: value for key, value in change.items() if key != "steps"})
+        metric = design.metric and self._problems[steps].metric(design.metric.columns, design.metric.directions)
+        return Candidate(steps, replace(design, metric=metric))
+
+    def _changes(self, candidate: Candidate, outcome: Outcome) -> Iterator[dict[str, Any]]:
+        problem, design = self._problems[candidate.steps], candidate.design
+        gradients = self.gradients(candidate, outcome)
+        for power, has_directions in product((0.25, 0.5), (False, True)):
+            yield {"metric": gradients.metric(problem, power, has_directions), "is_learnt": True}
+        other_metric = partial(widened, problem, design, outcome.weights) if design.is_learnt else None
+        yield {"metric": self._team.on_root(other_metric or partial(correlated, problem)), "is_learnt": True}
+        for name, other in self._problems.items():
+            if other is not problem and other.summary.steps.keep_columns and problem.summary.steps.keep_columns:
+                yield {"steps": name}
+        if self._settings.gain == "auto" and not ACTIVATIONS[design.activation].is_scale_free:
+            yield from ({"gain": design.gain * factor} for factor in (0.6, 1.6))
+        for key, choices in _LADDERS.items():
+            at = choices.index(getattr(design, key))
+            yield from ({key: choices[near]} for near in (at - 1, at + 1) if 0 <= near < len(choices))
+        yield from ({"activation": name, "gain": self._gain} for name in self._activations if name != design.activation)
+
+    def _stock_designs(self) -> Iterator[Design]:
+        """Those that a config can name and that hold no rows, with the default first."""
+        given = self._settings
+        activations = ("tanh", "relu") if given.activation == "auto" else (given.activation,)
+        return (Design(activation, "normal", self._gain, given.image_shape) for activation in activations)
+
+    def _first_designs(self, steps: str) -> Iterator[Design]:
+        even = self._problems[steps].even_metric()
+        return (Design(name, "metric", self._gain, None, even, 0.3) for name in self._activations)
+
+    def _fit(self, candidates: Sequence[Candidate]) -> list[Fitted]:
+        return [(one, outcome) for one, outcome in zip(candidates, self._outcomes(candidates), strict=True) if outcome]
+
+    def _outcomes(self, candidates: Sequence[Candidate]) -> list[Outcome | None]:
+        team = self._team
+        with team.together():
+            if stop_requested():
+                raise Stopped
+            own = list(enumerate(candidates))[team.rank - team.root :: team.size]
+            mine = [(at, fit_pilot(self._problems[one.steps], one.design)) for at, one in own]
+        found = dict(team.collect(mine))
+        self.fitted += [(one, outcome) for at, one in enumerate(candidates) if (outcome := found[at])]
+        return [found[at] for at in range(len(candidates))]
+
+
+def _loss(fitted: Fitted) -> float:
+    return fitted[1].loss
+
+
+@dataclass(frozen=True)
+class PilotCost:
+    rows: int
+    """Of the sample."""
+    inputs: int
+    width: int
+    """Of the widest z that is tried."""
+
+    @property
+    def neurons(self) -> int:
+        return min(_MOST_NEURONS, self.rows)
+
+    @property
+    def memory(self) -> int:
+        """Of each rank: the sample, its z after each choice of steps, and one pilot."""
+        sample = self.rows * (24 * self.inputs + 8 * self.width)
+        return sample + self.neurons * (5 * self.rows + 32 * self.width + 48 * self.neurons)
+
+    def seconds(self, ranks: int, core_flops: float) -> float:
+        """Each runs on one thread. Its products over the rows are in float32, and so count half."""
+        over_rows = self.rows * (self.width + self.neurons / 2 + _FLOPS_FOR_AN_OUTPUT)
+        flops = self.neurons * (over_rows + 4 * self.neurons * (self.neurons + self.width))
+        return max(_COUNT / ranks, _TURNS) * flops / core_flops
+
+    def __str__(self) -> str:
+        return f"up to about {_COUNT} of {counted(self.neurons, 'neuron')} on {counted(self.rows, 'row')}"

@@ -1,0 +1,1 @@
+"""A model applied to files, or written as ONNX."""

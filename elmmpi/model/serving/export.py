@@ -1,0 +1,162 @@
+"""Writing a model as ONNX, and holding the file against the model before it is put in place."""
+
+import json
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from elmmpi.base import spans
+from elmmpi.base.errors import InputError
+from elmmpi.base.wording import Lines, amount, joined, listing
+from elmmpi.base.writing import replacing, require_output, writing
+from elmmpi.model.activations import Neurons, is_radial
+from elmmpi.model.model import ModelOutline
+from elmmpi.model.serving.graph import PRODUCER, Graph, decided, hidden
+from elmmpi.model.serving.predict import Scorer, open_scorer
+from elmmpi.model.steps.input_steps import InputSteps
+from elmmpi.parallel.console import Console
+from elmmpi.parallel.team import Team
+
+_MOST_BYTES_INSIDE = 1.9e9
+_MOST_INPUT_ERROR = 1e-5
+_USUAL_ERROR, _MOST_ERROR = {"float32": 1e-4, "float64": 1e-9}, 1e-3
+_SMALL_ERROR = 2e-5
+"""Above it, the output layer is summed in float64. Real rows can have a few times the error of the made-up ones."""
+_PROBE_ROWS, _PROBE_VALUES, _CHECKED_VALUES = 200, 2**17, 2**22
+
+
+def export(model_path: Path, out: Path, double: bool) -> Lines:
+    require_output(out, "exported model", [model_path], _is_exported)
+    out, console, dtype = Path(os.path.realpath(out)), Console(speaks=True), np.float64 if double else np.float32
+    with (
+        open_scorer(Team(), model_path, "cpu") as scorer,
+        writing(out),
+        tempfile.TemporaryDirectory(".partial", f".{out.name}.", out.parent) as folder,
+    ):
+        model, x = scorer.model, _probe_rows(scorer)
+        x = x if double or _needs_double(model.steps, x) else x.astype(np.float32)
+        graph, data = Path(folder, "graph.onnx"), Path(folder, f"{out.name}.data")
+        for sum_dtype in dict.fromkeys([dtype, np.float64]):
+            data.unlink(missing_ok=True)
+            outputs = _write(scorer, graph, data, x, dtype, sum_dtype)
+            if (error := _error(scorer, graph, x)) <= _SMALL_ERROR:
+                break
+        kind = np.dtype(dtype).name
+        remedy = "Raise the ridge" if double else "Give --precision double"
+        if not error <= _MOST_ERROR:
+            raise InputError(
+                f"In {kind}, the scores would be {error:.0e} of their spread from those of {model_path}, so nothing "
+                f"was written. {remedy}."
+            )
+        size = sum(file.stat().st_size for file in Path(folder).iterdir())
+        places = {made: place for made, place in ((data, out.with_name(data.name)), (graph, out)) if made.exists()}
+        for made, place in places.items():
+            with replacing(place) as temporary:
+                made.rename(temporary)
+    if error > _USUAL_ERROR[kind]:
+        console.warn(f"This model loses more digits in {kind} than most. If that matters: {remedy.lower()}.")
+    if model.task != "regression" and model.caveat:
+        console.warn(model.caveat)
+    cause = x.dtype != dtype and "because float32 would lose digits of a column; the rest is float32"
+    return [
+        ("Input", joined(", ", f"X: rows × {model.inputs:,} raw values in {x.dtype}", cause)),
+        (
+            "Outputs",
+            joined("; ", listing(outputs), sum_dtype is not dtype and "summed in float64, to keep their digits"),
+        ),
+        ("Checked", f"on {len(x)} made-up rows, the scores are within {error:.0e} of their spread from the model's"),
+        ("Wrote", f"{' and '.join(map(str, reversed(places.values())))}, {amount(size, 'B')}"),
+    ]
+
+
+@np.errstate(over="ignore")  # the check refuses what float32 cannot hold
+def _write(scorer: Scorer, path: Path, data: Path, x: np.ndarray, dtype: type, sum_dtype: type) -> list[str]:
+    """A block of neurons at a time, which also bounds the H that a runtime holds. It gives the outputs' names.
+
+    The graph measures z from the middle of the rows `x`, so that its products do not cancel if that lies far from 0.
+    """
+    model, input_dtype, own = scorer.model, x.dtype.type, scorer.model.steps.scaling
+    offset = (own.offset + own.scale * np.median(model.steps.apply(x.astype(float)), axis=0)).astype(input_dtype)
+    steps, origin = InputSteps((*model.steps.earlier, replace(own, offset=offset))), (offset - own.offset) / own.scale
+    values = model.neurons * (steps.width + 1 + model.outputs * (1 if sum_dtype is dtype else 2))
+    values += 3 * sum(part.size for step in steps.earlier for part in vars(step).values())
+    node = Graph(data if values * np.dtype(dtype).itemsize > _MOST_BYTES_INSIDE else None)
+    z = node.cast(steps.onnx(node, "X", input_dtype), dtype)
+    scores: str | np.ndarray = model.bias.astype(sum_dtype)
+    for layer, weights in scorer.blocks():
+        (neurons,) = layer.groups
+        h = node.cast(hidden(node, z, _measured_from(origin, neurons), dtype), sum_dtype)
+        scores = node("Add", node("MatMul", h, weights[:, : model.outputs].astype(sum_dtype)), scores)
+    outputs = decided(node, "X", node.cast(str(scores), dtype), model, dtype)
+    classes = None if model.classes is None else model.classes.tolist()
+    lists = {"input_names": model.input_names, "output_names": model.output_names, "classes": classes}
+    lists["row_shape"] = model.column_info.row_shape
+    notes = {name: json.dumps(values, ensure_ascii=False) for name, values in lists.items() if values}
+    node.save(path, {"X": (input_dtype, [model.inputs])}, outputs, notes | {"task": model.task})
+    return list(outputs)
+
+
+def _measured_from(origin: np.ndarray, neurons: Neurons) -> Neurons:
+    if is_radial(neurons.activation):
+        return replace(neurons, weights=neurons.weights - origin[:, None])
+    return replace(neurons, bias=neurons.bias + origin @ neurons.weights)
+
+
+def _probe_rows(scorer: Scorer) -> np.ndarray:
+    """A model holds no rows. These have about the range of each column, as far as the model knows it."""
+    random, model = np.random.default_rng(0), scorer.model
+    normal = random.standard_normal((min(max(_PROBE_VALUES // model.inputs, 2), _PROBE_ROWS), model.inputs))
+    if (rows := model.steps.steps[0].made_up_rows(normal)) is not None:
+        return rows
+    if model.input_moments is not None:
+        return model.input_moments[0] + model.input_moments[1] * normal
+    groups = (neurons for layer, _ in scorer.blocks() for neurons in layer.groups)
+    centres = next((neurons.weights.T[: len(normal)] for neurons in groups if is_radial(neurons.activation)), normal)
+    return model.steps.scaling.offset + model.steps.scaling.scale * centres
+
+
+@np.errstate(all="ignore")
+def _needs_double(steps: InputSteps, x: np.ndarray) -> bool:
+    """Whether rounding the raw values would move z, as in a column that lies far from 0 for its spread."""
+    z, rounded = steps.apply(x), steps.apply(x.astype(np.float32).astype(float))
+    return not abs(rounded - z).max() <= _MOST_INPUT_ERROR * z.std(axis=0).max()
+
+
+@np.errstate(all="ignore")
+def _error(scorer: Scorer, path: Path, x: np.ndarray) -> float:
+    """The largest, relative to the training targets' spread. A made-up row's wild score is held to its own size."""
+    onnx.checker.check_model(path)
+    evaluator = ReferenceEvaluator(onnx.load(path))
+    parts = (x[start:stop] for start, stop in spans.pieces([(0, len(x))], _rows_at_once(scorer)))
+    found = np.vstack([np.asarray(evaluator.run(["scores"], {"X": part}))[0] for part in parts])
+    wanted = scorer.outputs([x.astype(float)], map, probed=slice(0))[0]
+    size = np.maximum(abs(wanted - np.median(wanted, axis=0)), _spread(scorer.model, wanted))
+    return float((abs(found - wanted) / np.where(size > 0, size, 1)).max())
+
+
+def _rows_at_once(scorer: Scorer) -> int:
+    """The evaluator keeps the result of every node, and a distance has a value for each input of each neuron."""
+    groups = (neurons for layer, _ in scorer.blocks() for neurons in layer.groups)
+    values = sum(len(neurons) if neurons.are_products else neurons.weights.size for neurons in groups)
+    return max(_CHECKED_VALUES // values, 1)
+
+
+def _spread(model: ModelOutline, scores: np.ndarray) -> np.ndarray:
+    """(c,). Where the record does not tell it, that of these scores stands in."""
+    if model.task != "regression":
+        return np.ones(model.outputs)
+    fit = model.record.get("metrics", {}).get("train", {}).get("per_target", {"rmse": np.nan, "r2": np.nan})
+    spread = np.array(fit["rmse"]) / np.sqrt(1 - np.array(fit["r2"], float))
+    return np.where(
+        np.isfinite(spread) & (spread > 0), spread, np.maximum(scores.std(axis=0), 1e-3 * abs(scores).max(axis=0))
+    )
+
+
+def _is_exported(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16)[4:].startswith(PRODUCER.encode())  # after the version, and the tag and length of the name

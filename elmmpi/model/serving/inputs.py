@@ -1,0 +1,193 @@
+"""The rows that a model is applied to: HDF5 files in place, and other tables through a temporary conversion."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from elmmpi.base import paths
+from elmmpi.base.errors import InputError, needing_extra
+from elmmpi.base.wording import joined, listing
+from elmmpi.base.writing import writing
+from elmmpi.data.convert.converter import Like
+from elmmpi.data.convert.options import Conversion, Policy, TextOptions
+from elmmpi.data.data_file import DataFile, require_complete
+from elmmpi.data.entries import DataEntry, open_entry
+from elmmpi.data.hdf5.datasets import RECIPE, path_beside, side_by_side
+from elmmpi.data.hdf5.decoding import read_list
+from elmmpi.data.hdf5.opening import attribute, open_file
+from elmmpi.data.hdf5.tables import open_table, tables
+from elmmpi.data.signature import Column, Recipe, Signature
+from elmmpi.data.table import Reader, Table
+from elmmpi.model.model import ModelOutline
+from elmmpi.model.model_file import is_model, read_outline
+from elmmpi.parallel.console import Console
+from elmmpi.parallel.team import Team
+
+_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".mat", ".nc")
+
+
+@dataclass(frozen=True)
+class DataChoice:
+    """The data as the command line gives it."""
+
+    tables: Conversion
+    keys: dict[str, Any]
+    """Of a data entry. Those that are None take their values from the model's training."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    table: Table
+    files: list[DataFile]
+    kept: Sequence[str]
+    """The names of the columns to pass on."""
+    stamps: dict[str, str]
+    """Of the user's files, from before they were read."""
+
+
+@contextmanager
+def open_inputs(
+    team: Team, model: ModelOutline, origin: Path, data: DataChoice, labelled: bool, scratch: Path
+) -> Iterator[Inputs]:
+    """`scratch` is a folder that all ranks can read. Collective."""
+    patterns, kept = data.tables.files, data.tables.choices.keep
+    given = [*patterns, *(name for key in ("x", "y", "y_file") for name in data.keys.get(key) or ())]
+    if "" in (*given, *kept):
+        raise InputError("The name of a file, dataset or column is empty.")
+    stamps = team.on_root(lambda: paths.stamps_of(paths.expand(patterns)))
+    first = next(iter(stamps))
+    temporary = team.broadcast(scratch / f".elmmpi-{secrets.token_hex(4)}.partial")
+    try:
+        if team.on_root(lambda: _is_hdf5(first)):
+            entry = team.on_root(lambda: _entry(model, data, first))
+        else:
+            kept = team.on_root(lambda: _convert(model, origin, data, labelled, temporary))
+            entry = DataEntry(file=(str(temporary),), transposed=False)
+        like = Signature.of(f"the model {origin}", model.inputs, model.classes, model.outputs, model.column_info)
+        files = open_entry(team, entry, model.task if labelled else None, like)  # type: ignore[arg-type]
+        require_complete(files)
+        is_converted = entry.file == (str(temporary),)
+        if not is_converted:
+            Console(team.is_root).note(f"Read     {_reading(files)}")
+            stamps = team.on_root(lambda: paths.stamps_of(path for file in files for path in file.paths)) | stamps
+        yield Inputs(Table(files, data.tables.policy.skip_missing or is_converted), files, kept, stamps)
+    finally:
+        if team.is_root:
+            temporary.unlink(missing_ok=True)
+
+
+def kept_columns(inputs: Inputs) -> list[dict[str, DataFile]]:
+    """Checked in all files before any row is read."""
+    return [{name: _kept(file, name) for name in inputs.kept} for file in inputs.files]
+
+
+class KeptColumns(ExitStack):
+    """Reads the columns that go into the output unchanged, with one file open at a time."""
+
+    def __init__(self, files: list[dict[str, DataFile]]) -> None:
+        super().__init__()
+        self._files = files
+        self._open: dict[int, dict[str, Reader]] = {}
+
+    def read(self, file: int, start: int, stop: int) -> dict[str, np.ndarray]:
+        if file not in self._open:
+            self.close()
+            self._open = {file: {name: self.enter_context(one.open()) for name, one in self._files[file].items()}}
+        return {name: read(start, stop).x[:, 0] for name, read in self._open[file].items()}
+
+
+def _reading(files: list[DataFile]) -> str:
+    """The default datasets are those of training, which a user may not expect."""
+    titles = dict.fromkeys(frame.title for frame in (files[0].x, files[0].y) if frame.parts)
+    is_turned = any(file.signature.column_info.transposed for file in files)
+    return joined(
+        ", ",
+        f"{listing((file.path for file in files), 3)}: {' and '.join(titles)}",
+        is_turned and "stored transposed",
+    )
+
+
+def _is_hdf5(path: str) -> bool:
+    """Or should be, so that a damaged file is not taken for text."""
+    return path.lower().endswith(_HDF5_SUFFIXES) or Path(path).is_dir() or h5py.is_hdf5(path)
+
+
+def _entry(model: ModelOutline, data: DataChoice, first: str) -> DataEntry:
+    options = data.tables
+    if options.text != TextOptions() or options.choices.drop or options.policy != Policy(options.policy.skip_missing):
+        raise InputError(f"{first} is HDF5, so --drop, --fill, --unseen and the options for text do not apply to it.")
+    trained = model.record.get("config", {}).get("data", {}).get("train", {})
+    given = {key: value for key, value in data.keys.items() if value is not None}
+    table = given.get("table", trained.get("table"))
+    if table and "table" not in given:
+        with open_file(first) as file:
+            if table not in file:  # the file's only table, whatever it is called
+                table = there[0] if len(there := tables(file)) == 1 else None
+    if bool(table) != bool(trained.get("table")):  # names of columns and of datasets do not carry over to each other
+        trained = {"y": model.output_names} if table and model.output_names else {}
+    keys = {key: trained[key] for key in ("x", "y", "transposed") if trained.get(key) is not None}
+    return DataEntry(file=tuple(data.tables.files), **keys | given | {"table": table})
+
+
+def _convert(model: ModelOutline, origin: Path, data: DataChoice, labelled: bool, temporary: Path) -> list[str]:
+    with needing_extra("convert"):
+        from elmmpi.data.convert.converter import Converter
+    if odd := [key for key in ("x", "table", "weight", "transposed") if data.keys.get(key) is not None]:
+        raise InputError(f"--{odd[0]} is for HDF5 files. A table's inputs are found by their names or their order.")
+    converter = Converter(data.tables, recipe_for(model, origin), wants_targets=labelled)
+    for label, text in converter.readings():
+        Console(speaks=True).note(f"{label:8} {text}")
+    if labelled and not converter.has_targets:
+        raise InputError(f"{data.tables.files[0]} has no target to evaluate against. Name its column with --y.")
+    with writing(temporary):
+        converter.write(temporary, keep_skipped=True)
+    return converter.carried if data.tables.choices.keep else []
+
+
+def _kept(data: DataFile, name: str) -> DataFile:
+    """A column of the file's table, one that `convert` dropped, one of its inputs, or a dataset."""
+    with open_file(data.path) as file:
+        found = path_beside(file, data.x, name)
+        if data.x.table and (name in ((table := open_table(file, data.x.table)).names or ()) or found not in file):
+            frame = table.named([name])
+        elif found not in file and name in (data.x.names or ()):
+            frame = data.x.named([name])
+        else:
+            frame = side_by_side(file, [found])
+            frame = frame.changed(lambda columns: columns.turned(columns.stored.shape[0] != data.rows))
+    if (frame.parts[0].stored.rows, frame.width) != (data.rows, 1):
+        raise InputError(f"--keep {name}: it is not one value for each of the {data.rows:,} rows of {data.path}.")
+    return data.alone(frame)
+
+
+def recipe_for(model: ModelOutline, origin: Path) -> Recipe:
+    """That of its training data or, if they were not converted, one with numbers for all its inputs."""
+    has_labels = model.classes is not None and model.classes.dtype.kind == "U"
+    if model.column_info.recipe:
+        return Recipe.from_json(model.column_info.recipe, origin)
+    inputs = [Column(name, "input") for name in model.input_names or map(str, range(1, model.inputs + 1))]
+    names = model.output_names or ()
+    is_one_hot = model.classes is not None and len(names) > 1
+    targets = [Column(name, "target") for name in names] if model.input_names and not is_one_hot else []
+    return Recipe((*inputs, *targets), named=model.input_names is not None, text_labels=has_labels)
+
+
+def like_of(path: Path) -> Like:
+    """From a converted file or a model."""
+    with open_file(path) as file:
+        if (name := RECIPE.format("X")) in file:
+            return Like(path, Recipe.from_json(read_list(file[name])[0], path), attribute(file, "group"))
+        if not is_model(file):
+            raise InputError(f"--like {path} is neither a file that convert wrote nor a model.")
+    model = read_outline(path)
+    return Like(
+        path,
+        recipe_for(model, path),
+        model.record.get("config", {}).get("data", {}).get("train", {}).get("group") or "",
+    )

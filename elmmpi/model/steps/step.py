@@ -1,0 +1,75 @@
+"""What every input step offers, and what it is fitted to."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from elmmpi.data.summaries import Moments
+from elmmpi.linalg.backends.cpu import Backend
+
+
+@dataclass(frozen=True)
+class StepRows:
+    """A sample of the training rows, after the steps so far."""
+
+    x: np.ndarray
+    weight: np.ndarray
+    row_shape: tuple[int, ...]
+    image_shape: tuple[int, ...] | None
+    """Of a raw row: as the dataset has it, and as the config gives it."""
+    of_all_rows: Moments | None = None
+    has_one_unit: bool = False
+
+    @cached_property
+    def moments(self) -> Moments:
+        return self.of_all_rows or Moments.of(self.x, self.weight)
+
+
+class Step(ABC):
+    """A frozen dataclass of arrays, which models and states store by their names."""
+
+    name: ClassVar[str]
+    keeps_columns: ClassVar[bool] = True
+    """Whether each of its results comes from the one input in that place."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, settings: Any, rows: StepRows) -> Self | None:
+        """None unless the `StepSettings` ask for it."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> int: ...
+
+    @property
+    def width(self) -> int:
+        """Of its result."""
+        return self.inputs
+
+    @property
+    @abstractmethod
+    def is_sound(self) -> bool:
+        """Whether arrays from a file make such a step."""
+
+    @abstractmethod
+    def apply(self, x: np.ndarray, backend: Backend) -> np.ndarray:
+        """(k, width) in float64, from (k, inputs). Both are the host's."""
+
+    @abstractmethod
+    def onnx(self, node: Any, x: str, dtype: DTypeLike) -> str:
+        """Add the same to a `Graph`, with nodes that onnxruntime has in float64 too."""
+
+    def made_up_rows(self, normal: np.ndarray) -> np.ndarray | None:
+        """Inputs like those that it was fitted to, from standard normal values, if it knows them."""
+        return None
+
+    def woken(self, columns: np.ndarray, before: Moments, both: Moments) -> Self:
+        """For the flagged columns, which were constant `before` and vary now. It must map their old value as it did."""
+        return self
+
+    def __str__(self) -> str:
+        return self.name

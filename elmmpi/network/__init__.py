@@ -1,1 +1,0 @@
-"""Hidden layers, the model and its file, and metrics."""

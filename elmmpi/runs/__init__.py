@@ -1,1 +1,0 @@
-"""What is at a command's output, and which files a run has summed."""

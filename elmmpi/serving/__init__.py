@@ -1,1 +1,0 @@
-"""A model as ONNX. Only this folder imports onnx."""

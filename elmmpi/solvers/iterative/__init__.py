@@ -1,0 +1,1 @@
+"""Conjugate gradients over all rows, preconditioned by a sample's sums."""

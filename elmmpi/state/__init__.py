@@ -1,1 +1,0 @@
-"""What a run keeps on disk to be resumed, grown, merged and updated."""

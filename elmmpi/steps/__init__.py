@@ -1,1 +1,0 @@
-"""The input steps, which turn a raw row into the values that the neurons see."""

@@ -1,1 +1,0 @@
-"""Matrices whose tiles are spread over ranks, and their Cholesky factors. It knows no networks."""

@@ -1,0 +1,1 @@
+"""What each command besides `train` wants, before the flow carries it out."""

@@ -1,0 +1,182 @@
+"""Joining networks that were trained apart on the same rows (Theorem 1)."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from elmmpi.base import spans
+from elmmpi.base.errors import InputError
+from elmmpi.base.spans import Spans
+from elmmpi.base.wording import listing
+from elmmpi.base.writing import require_apart
+from elmmpi.model.model_file import read_outline, verify_arrays
+from elmmpi.model.neurons.designs import Design
+from elmmpi.model.neurons.groups import Group, GroupSettings, kind_of
+from elmmpi.model.record import Training
+from elmmpi.model.steps.input_steps import InputSteps, StepSettings
+from elmmpi.parallel.team import Team
+from elmmpi.solvers.job import FileRecord, Run
+from elmmpi.training.config.schema import Config, differences
+from elmmpi.training.context import Context
+from elmmpi.training.defining import first_run, fitted_steps
+from elmmpi.training.files.scanning import FoundFiles, scan_files, training_files
+from elmmpi.training.flow import Result, carry_out, resumed_or_done
+from elmmpi.training.scoring import open_evaluations, validation_table
+from elmmpi.training.state.checkpoints import Checkpointer, open_run
+from elmmpi.training.state.history import require_other_state
+from elmmpi.training.state.sources import Source, state_of, training_record
+from elmmpi.training.tuning.judging_rows import Judging, NoJudges
+
+# The rows themselves are compared, so the other settings of the data need not be.
+_MUST_AGREE = ("task", "solver.class_weight")
+
+
+@dataclass(frozen=True)
+class _Part:
+    path: Path
+    training: Training
+    steps: InputSteps
+    groups: list[Group]
+    source: Source
+    pilots: dict[str, Any] | None
+    ridge: float
+
+
+def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = False) -> Result:
+    """Collective."""
+    if len(models) < 2:
+        raise InputError("merge needs at least two models.")
+    with open_run(team, config, {"command": "merge"}, afresh=restart) as (context, checkpointer):
+        parts = team.on_root(lambda: [_open_part(context, checkpointer, path) for path in models])
+        _require_mergeable(config, parts)
+        checkpointer.request["models"] = [part.training["id"] for part in parts]
+        sources = [part.source for part in parts]
+        if not restart and (result := resumed_or_done(context, checkpointer, sources, if_cheap=True)):
+            return result
+        files = training_files(context)
+        if restart:
+            checkpointer.checkpoint()
+        scanned = scan_files(context, files, checkpointer)
+        groups, steps = tuple(group for part in parts for group in part.groups), parts[0].steps
+        run = first_run(context, scanned, groups, (steps, parts[0].training["scale"]))
+        fades = {int(file["digest"], 16): file.get("fade", 1.0) for file in parts[0].training["files"]}
+        run = replace(run, files=tuple(file.faded(fades.get(file.digest, 1.0)) for file in run.files))
+        if int(parts[0].training["row_sum"], 16) != run.row_sum:
+            raise InputError(
+                f"The networks were trained on other data than the config lists: on {_data_of(parts[0])}, not on "
+                f"{listing(file.path for file in run.files)}. List their files, or bring them up to date with update."
+            )
+        for part in parts:
+            before = {
+                key: part.training["settings"].get(key) for key in (f"data.{key}" for key in StepSettings.model_fields)
+            }
+            changes = differences(before, config.frozen())
+            if changes and not part.steps.equals_to_rounding(
+                fitted_steps(context, run.inputs, run.sample, run.row_shape)[0]
+            ):
+                raise InputError(f"The config does not fit {part.path}: {changes[0]}. Merge networks that share it.")
+        if stateless := [part.path for part in parts if part.source.snapshot is None]:
+            context.console.note(f"No state was found for {listing(stateless)}, so its own tiles are computed too.")
+        weights = tuple((label, factor) for label, factor in parts[0].training["class_weights"])
+        pilots = next((part.pilots for part in parts if part.pilots), None)
+        run = replace(run, encoding=replace(run.encoding, class_weights=weights), pilots=pilots)
+        found = FoundFiles.of(scanned)
+        run = _with_spared_rows(context, run, found, parts)
+        evaluations = open_evaluations(context, run.signature)
+        try:
+            search = Judging(context, run, found).first_search(validation_table(evaluations))
+        except NoJudges as error:
+            search = None
+            run = replace(run, ridge=parts[0].ridge) if config.solver.ridge_is_open else run
+            context.console.warn(f"The ridge is {run.ridge:g}, and the model is not calibrated. {error}")
+        return carry_out(context, checkpointer, run, search, sources, found, evaluations)
+
+
+def _with_spared_rows(context: Context, run: Run, found: FoundFiles, parts: Sequence[_Part]) -> Run:
+    """Those that taught none of the layers. Mostly they are those that this run would spare itself."""
+    if not (learnt := [part for part in parts if any(group.learns_from_rows for group in part.groups)]):
+        return run
+    with suppress(NoJudges):
+        run = Judging(context, run, found).with_spared_rows()
+    if not run.spared_sum or any(part.training.get("spared_sum") != run.spared_sum for part in learnt):
+        files = tuple(replace(file, spared=_spared(file, learnt)) for file in run.files)
+        run = replace(run, files=files, spared_sum=None)
+    return replace(run, sample=run.sample.without(run.untaught))
+
+
+def _spared(file: FileRecord, parts: Sequence[_Part]) -> Spans | None:
+    """If a part had the file's rows in other files, they are not known."""
+    spared: Spans | None = None
+    for part in parts:
+        own: Spans | None = []
+        for record in (one for one in part.training["files"] if int(one["digest"], 16) == file.digest):
+            is_of_pairs = any(group.design.init in ("pairs", "patches") for group in part.groups)
+            own = record.get("spared", [] if is_of_pairs else None)  # as in `migrated`
+        if own is not None:
+            spared = spans.shared([(0, file.rows)] if spared is None else spared, own)
+    return spared
+
+
+def _open_part(context: Context, checkpointer: Checkpointer, path: Path) -> _Part:
+    require_apart(context.model_path, [path])
+    outline = read_outline(path)
+    training = training_record(path, outline)
+    if "pruning" in outline.record:
+        raise InputError(f"{path} is pruned, and only for prediction. Merge the whole networks, and prune the result.")
+    designs = training.get("designs") or [None] * len(training["groups"])
+    groups = [
+        Group(
+            GroupSettings(**{key: group[key] for key in group if key != "stream"}),
+            group["stream"],
+            Design.from_json(design) if design else None,
+        )
+        for group, design in zip(training["groups"], designs, strict=True)
+    ]
+    if source := state_of(path, outline):
+        require_other_state(checkpointer, source)
+        groups = list(source.run.groups)  # these know where a file of neurons is
+    else:
+        verify_arrays(path)
+    return _Part(
+        path,
+        training,
+        outline.steps,
+        groups,
+        source or Source(outline.neurons, path),
+        dict(outline.record.get("pilots", {})) or None,
+        outline.ridge,
+    )
+
+
+def _require_mergeable(config: Config, parts: Sequence[_Part]) -> None:
+    first, owners = parts[0], dict[tuple[str, int], _Part]()
+    for part in parts:
+        settings = ({key: held[key] for key in _MUST_AGREE} for held in (part.training["settings"], config.frozen()))
+        if changes := differences(*settings):
+            raise InputError(
+                f"The config does not fit {part.path}: {'; '.join(changes)}. Merge networks that share these."
+            )
+        if part.training["row_sum"] != first.training["row_sum"]:
+            raise InputError(
+                f"{first.path} and {part.path} were trained on different data: on {_data_of(first)}, and on "
+                f"{_data_of(part)}. Only networks of the same rows can be merged; update adds rows to one."
+            )
+        if not first.steps.equals_to_rounding(part.steps):
+            raise InputError(
+                f"{first.path} and {part.path} scale their inputs differently, as {first.training['scale']} and "
+                f"{part.training['scale']}. Train both with one data.scale and data.convolve, on the same files "
+                "from the start."
+            )
+        for group in part.groups:
+            if (owner := owners.setdefault((kind_of(group.settings), group.stream), part)) is not part:
+                raise InputError(
+                    f"{owner.path} and {part.path} have the same neurons: {kind_of(group.settings)}. "
+                    "Train one of them with another seed."
+                )
+
+
+def _data_of(part: _Part) -> str:
+    faded = "faded " * any(file.get("fade", 1) != 1 for file in part.training["files"])
+    return f"{part.training['rows']:,} {faded}rows of {listing((file['path'] for file in part.training['files']), 3)}"

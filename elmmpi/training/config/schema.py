@@ -1,0 +1,224 @@
+"""The config's keys, their types and their defaults. docs/config.md describes them for users."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from elmmpi.base.errors import InputError
+from elmmpi.base.settings import Auto, Count, Name, Number, Ridge, Section, Task, as_list
+from elmmpi.data.entries import DataEntry
+from elmmpi.linalg.backends.devices import Device
+from elmmpi.model.neurons.groups import GroupSettings
+from elmmpi.model.steps.input_steps import StepSettings
+
+_ADDED_KEYS = {
+    **{f"data.{key}": field.default for key, field in StepSettings.model_fields.items()},
+    "data.train.group": None,
+    "data.hold_out": "spread",
+    "solver.method": "direct",
+    "solver.ridge_per_target": False,
+}
+
+
+class Data(StepSettings):
+    train: DataEntry
+    validation: DataEntry | None = None
+    test: DataEntry | None = None
+    missing: Literal["error", "skip"] = "error"
+    hold_out: Literal["spread", "last"] = "spread"
+
+    @property
+    def kept_apart(self) -> str | None:
+        """Which training rows judge, in words, if they are not taken from all over the table."""
+        return f"whole groups by {self.train.group}" if self.train.group else {"last": "the last"}.get(self.hold_out)
+
+    @model_validator(mode="after")
+    def _rows_are_held_out_in_one_way(self) -> Self:
+        if self.train.group and self.hold_out == "last":
+            raise ValueError("train.group judges on new groups, and hold_out: last on later rows. Remove one")
+        return self
+
+
+class SolverSettings(Section):
+    ridge: Auto | Ridge | Annotated[tuple[Ridge, ...], Field(min_length=1)] = "auto"
+    ridge_per_target: bool = False
+    intercept: bool = True
+    class_weight: Literal["balanced"] | dict[str, Ridge] | None = None
+    calibrate: Auto | bool = "auto"
+    precision: Literal["double", "mixed"] = "double"
+    form: Literal["auto", "primal", "dual"] = "auto"
+    method: Literal["direct", "iterative"] = "direct"
+    tolerance: Annotated[Number, Field(ge=1e-14, le=0.1)] = 1e-10
+
+    @property
+    def is_mixed(self) -> bool:
+        """The iterative method chooses its own precision."""
+        return self.precision == "mixed" and not self.iterates
+
+    @property
+    def iterates(self) -> bool:
+        return self.method == "iterative"
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """Those that the other keys allow."""
+        only_direct = self.form == "dual" or self.ridge_per_target or 0 in (self.listed_ridges or ())
+        return ("direct",) if only_direct else ("direct", "iterative")
+
+    @property
+    def ridge_is_open(self) -> bool:
+        """Whether the ridge is to be chosen."""
+        return not isinstance(self.ridge, float)
+
+    @property
+    def listed_ridges(self) -> tuple[float, ...] | None:
+        """None for `auto`."""
+        return None if self.ridge == "auto" else tuple(as_list(self.ridge))
+
+    @property
+    def ridge_setting(self) -> Any:
+        """As a run keeps it, to tell whether a later config asks for another choice."""
+        ridge = self.model_dump(mode="json")["ridge"]
+        return {"per_target": ridge} if self.ridge_per_target else ridge
+
+    @model_validator(mode="after")
+    def _targets_have_a_choice(self) -> Self:
+        if self.ridge_per_target and len(set(self.listed_ridges or ())) == 1:
+            raise ValueError("ridge_per_target chooses among ridges, so ridge must be auto or a list")
+        if self.ridge_per_target and self.iterates:
+            raise ValueError("ridge_per_target needs method: direct, since each ridge would need passes of its own")
+        return self
+
+    @model_validator(mode="after")
+    def _mixed_has_a_ridge(self) -> Self:
+        if self.is_mixed and 0 in (self.listed_ridges or ()):
+            raise ValueError("ridge 0 needs precision: double, because it would fit float32's rounding errors")
+        return self
+
+    @model_validator(mode="after")
+    def _iterative_has_a_ridge(self) -> Self:
+        if self.iterates and 0 in (self.listed_ridges or ()):
+            raise ValueError("ridge 0 needs method: direct. The iterative method takes any ridge above 0")
+        return self
+
+
+class LayoutSettings(Section):
+    """How the work is spread. None of it changes the model beyond rounding."""
+
+    device: Device = "cpu"
+    row_shards: Auto | Count = "auto"
+    chunk_rows: Auto | Count = "auto"
+    tile_size: Auto | Annotated[Count, Field(le=8192)] = "auto"
+    lean: Auto | bool = "auto"
+    recompute: Auto | bool = "auto"
+    sample_rows: Auto | Count = "auto"
+
+
+class Output(Section):
+    model: Name
+    state: bool | Name = Field(default=True, union_mode="left_to_right")
+    checkpoint_seconds: Annotated[Number, Field(ge=0)] = 600.0
+
+    @property
+    def state_folder(self) -> Path | None:
+        if isinstance(self.state, str):
+            return Path(self.state)
+        return default_state_folder(Path(self.model)) if self.state else None
+
+    def checkpoint_interval(self, cost: float) -> float:
+        """For checkpoints that take so many seconds. Unless it is given, it keeps them under 4% of the time."""
+        is_given = "checkpoint_seconds" in self.model_fields_set
+        return self.checkpoint_seconds if is_given else max(self.checkpoint_seconds, 25 * cost)
+
+    @model_validator(mode="after")
+    def _model_is_outside_the_state(self) -> Self:
+        folder = self.state_folder
+        if folder and Path(os.path.realpath(self.model)).is_relative_to(os.path.realpath(folder)):
+            raise ValueError(f"the state folder {folder} would contain the model. Give output.state its own name")
+        return self
+
+
+class Config(Section):
+    task: Task
+    data: Data
+    network: Annotated[tuple[GroupSettings, ...], BeforeValidator(as_list), Field(min_length=1)]
+    solver: SolverSettings = Field(default_factory=SolverSettings)
+    layout: LayoutSettings = Field(default_factory=LayoutSettings)
+    output: Output
+
+    @model_validator(mode="after")
+    def _class_weights_have_classes(self) -> Self:
+        if self.solver.class_weight and self.task != "classification":
+            raise ValueError(
+                "solver.class_weight is for task: classification. Rows take weights through data.train.weight"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _classes_share_a_ridge(self) -> Self:
+        if self.solver.ridge_per_target and self.task == "classification":
+            raise ValueError("solver.ridge_per_target is for regression and multilabel. Classes compete, and share one")
+        return self
+
+    @model_validator(mode="after")
+    def _images_have_a_use(self) -> Self:
+        if not self.data.convolve and any(
+            one.image_shape and one.init not in ("patches", "auto") for one in self.network
+        ):
+            raise ValueError("network.image_shape is for init: patches, init: auto and data.convolve")
+        return self
+
+    @property
+    def has_pilots(self) -> bool:
+        return any(group.init == "auto" for group in self.network)
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """For a convolution."""
+        shapes = {group.image_shape for group in self.network if group.image_shape}
+        if len(shapes) > 1:
+            raise InputError("data.convolve takes one network.image_shape, but the groups have several.")
+        return shapes.pop() if shapes else None
+
+    def frozen(self) -> dict[str, Any]:
+        """The settings that shape the sums, by key. No later command may change them."""
+        data = self.data.model_dump(mode="json", include={*StepSettings.model_fields, "missing"})
+        return {
+            "task": self.task,
+            "solver.precision": self.solver.precision,
+            "solver.class_weight": self.solver.class_weight,
+            **{f"data.{key}": value for key, value in data.items()},
+            **{f"data.train.{key}": value for key, value in self.data.train.columns().items()},
+        }
+
+    def deciding(self) -> dict[str, Any]:
+        """The settings that decide the model, by key, apart from the list of files."""
+        settings = self.frozen() | {"the number of groups": len(self.network)}
+        validation = self.data.validation
+        settings["data.validation"] = validation and validation.model_dump(mode="json", exclude={"group"})
+        settings |= {"data.train.group": self.data.train.group, "data.hold_out": self.data.hold_out}
+        settings |= {f"solver.{key}": value for key, value in self.solver.model_dump(mode="json").items()}
+        for index, group in enumerate(self.network):
+            prefix = f"network.{index}" if index else "network"
+            settings |= {f"{prefix}.{key}": value for key, value in group.model_dump(mode="json").items()}
+        return settings
+
+
+def default_state_folder(model: Path) -> Path:
+    """model.h5 keeps its state in model.state, and model.v2 in model.v2.state."""
+    return model.with_suffix(".state") if model.suffix in (".h5", ".hdf5") else Path(f"{model}.state")
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """One phrase for each key whose value has changed. A key that an earlier release did not record had its default."""
+    before = _ADDED_KEYS | before
+
+    def shown(value: Any) -> str:
+        if isinstance(value, list) and len(value) == 1:
+            return shown(value[0])
+        return "not set" if value is None else str(value)
+
+    keys = [key for key in before if key in now and before[key] != now[key]]
+    return [f"{key} was {shown(before[key])} and is now {shown(now[key])}" for key in keys]

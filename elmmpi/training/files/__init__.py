@@ -1,0 +1,1 @@
+"""The training files of a run."""

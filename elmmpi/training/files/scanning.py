@@ -1,0 +1,230 @@
+"""Scanning a run's files, and finding which of those at hand it has summed. All of it is collective."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from elmmpi.base import paths, spans
+from elmmpi.base.errors import InputError
+from elmmpi.base.paths import stamp
+from elmmpi.base.wording import counted, listing
+from elmmpi.base.writing import require_apart
+from elmmpi.data.data_file import DataFile, require_complete
+from elmmpi.data.entries import FilePair, list_files, open_entry, open_files
+from elmmpi.data.scan import Findings, Scan
+from elmmpi.data.signature import Signature
+from elmmpi.data.table import Table
+from elmmpi.parallel.pacing import paced
+from elmmpi.solvers.job import FileRecord, Run
+from elmmpi.training.context import Context
+from elmmpi.training.state.checkpoints import Checkpointer
+from elmmpi.training.state.folder import ScanRecord
+
+
+@dataclass(frozen=True)
+class Scanned:
+    files: list[DataFile]
+    records: list[FileRecord]
+    """One for each file."""
+    findings: Findings
+    read_seconds: float = 0.0
+    """That a row took, on one rank."""
+
+    def timed(self, context: Context) -> Context:
+        return replace(context, machine=replace(context.machine, read_seconds=self.read_seconds))
+
+
+def table_of(context: Context, files: Sequence[DataFile]) -> Table:
+    return Table(files, context.config.data.missing == "skip")
+
+
+def scan_files(
+    context: Context, files: Sequence[DataFile], checkpointer: Checkpointer | None = None, large_sample: bool = False
+) -> Scanned:
+    """Only a command's main scan has a `checkpointer`. Resumed, it keeps to the files that it began with."""
+    checkpointer = checkpointer if checkpointer and checkpointer.state and not checkpointer.resumed else None
+    files, before = _take_up(context, list(files), checkpointer.resumed_scan if checkpointer else None)
+    if not files:
+        return Scanned([], [], Findings())
+    require_complete(files)
+    team, table = context.team, table_of(context, files)
+    scan, began = Scan(team, table, before, large_sample), time.monotonic()
+
+    def save() -> None:
+        assert checkpointer
+        record = ScanRecord({file.path: file.stamp for file in files}, scan.findings())
+        checkpointer.checkpoint(scan=checkpointer.write("scan", {}, record))
+
+    with context.console.phase("scan"), context.console.meter("Scan", table.rows, "rows") as report:
+        for done in checkpointer.paced(scan.steps(), save) if checkpointer else paced(team, scan.steps()):
+            report(done)
+        seconds = team.broadcast(time.monotonic() - began)
+        findings = scan.findings()
+    if touched := team.on_root(lambda: [file.path for file in files if stamp(file.paths) != file.stamp]):
+        raise InputError(f"{listing(touched)} changed or vanished during the scan. Run again once it is complete.")
+    records = [
+        FileRecord(file.path, file.y_path, file.stamp, file.rows, findings.content(index))
+        for index, file in enumerate(files)
+    ]
+    read = table.rows - (spans.total(before.rows) if before else 0)
+    return Scanned(files, records, findings, seconds * team.size / max(read, 1))
+
+
+def _take_up(
+    context: Context, files: list[DataFile], record: ScanRecord | None
+) -> tuple[list[DataFile], Findings | None]:
+    if record is None:
+        return files, None
+    listed = {file.path: file for file in files}
+    if changed := [path for path, seen in record.stamps.items() if path not in listed or listed[path].stamp != seen]:
+        context.console.note(f"{listing(changed)} changed or moved since the checkpoint, so the scan starts again.")
+        return files, None
+    note_left_for_update(context, [path for path in listed if path not in record.stamps])
+    return [listed[path] for path in record.stamps], record.findings
+
+
+def note_left_for_update(context: Context, paths: Sequence[str]) -> None:
+    if paths:
+        context.console.warn(f"Not part of this run, and left for `update` to add: {listing(paths)}.")
+
+
+def require_distinct(records: Sequence[FileRecord]) -> None:
+    seen: dict[int, FileRecord] = {}
+    for record in records:
+        if (twin := seen.setdefault(record.content.row_sum or record.digest, record)) is not record:
+            raise InputError(
+                f"{record.path} holds the same rows as {twin.path}. List them once, or they would count twice."
+            )
+
+
+def require_rows(context: Context, records: Sequence[FileRecord]) -> None:
+    """Say how many rows were skipped, and refuse if none is left."""
+    skipped, names = sum(record.content.skipped for record in records), listing(record.path for record in records)
+    if not any(record.content.kept for record in records):
+        cause = "missing values" if skipped == sum(record.rows for record in records) else "weight 0"
+        raise InputError(f"{names}: no rows are left, because all have {cause}.")
+    if skipped:
+        context.console.note(f"Skipped {counted(skipped, 'row')} with missing values in {names}.")
+
+
+@dataclass
+class FoundFiles:
+    by_digest: dict[int, DataFile] = field(default_factory=dict)
+    unknown: list[str] = field(default_factory=list)
+    """Paths of the files that are none of the recorded ones."""
+    new: list[FileRecord] = field(default_factory=list)
+    """Those of them that were scanned."""
+    findings: Findings = field(default_factory=Findings)
+
+    @classmethod
+    def of(cls, scanned: Scanned) -> "FoundFiles":
+        return cls({record.digest: file for record, file in zip(scanned.records, scanned.files, strict=True)})
+
+    def refreshed(self, record: FileRecord) -> FileRecord:
+        """The record with the place where the file is now."""
+        file = self.by_digest.get(record.digest)
+        return replace(record, path=file.path, y_path=file.y_path, stamp=file.stamp, home=None) if file else record
+
+
+def training_files(context: Context) -> list[DataFile]:
+    """For a first run: everything that the config lists must be there."""
+    return _usable(context, open_entry(context.team, context.config.data.train, context.config.task))
+
+
+def listed_files(
+    context: Context, known: Sequence[FileRecord], home: str, like: Signature | None = None
+) -> list[DataFile]:
+    """For a later run: a listed file may be gone, if it is one of the `known`."""
+    entry = context.config.data.train
+    places = sorted({place for record in known for pair in aliases(context, home, record) for place in pair})
+
+    def present(patterns: Sequence[str]) -> list[str]:
+        return [pattern for pattern in patterns if not paths.would_match(pattern, places) or paths.matches(pattern)]
+
+    def pairs() -> list[tuple[str, str]]:
+        return list_files(entry.model_copy(update={"file": present(entry.file), "y_file": present(entry.y_file or ())}))
+
+    return open_pairs(context, context.team.on_root(pairs), like)
+
+
+def open_pairs(context: Context, pairs: Sequence[tuple[str, str]], like: Signature | None) -> list[DataFile]:
+    config = context.config
+    return _usable(context, open_files(context.team, pairs, config.data.train, config.task, like))
+
+
+def aliases(context: Context, home: str, record: FileRecord) -> list[FilePair]:
+    """Where a recorded file and its targets may be: where they were, or as near the model as they were."""
+
+    def place(path: str, old_home: str | None) -> str:
+        return os.path.normpath(context.model_path.parent / os.path.relpath(path, old_home) if old_home else path)
+
+    return list(
+        dict.fromkeys((place(record.path, old), place(record.y_path, old)) for old in (None, home, record.home))
+    )
+
+
+def match_files(
+    context: Context,
+    known: Sequence[FileRecord],
+    home: str,
+    files: Sequence[DataFile],
+    scan_all: bool = False,
+    checkpointer: Checkpointer | None = None,
+) -> FoundFiles:
+    """Match files with records: by their stamps or, failing that, by reading them.
+
+    Without `scan_all`, only those are read that could be one of the records. The scan is checkpointed as in
+    `scan_files`. A file that stands in the place of a record that is found nowhere has changed, and is refused.
+    """
+    by_stamp = {record.stamp: record for record in known}
+    found = FoundFiles({by_stamp[file.stamp].digest: file for file in files if file.stamp in by_stamp})
+    lengths = {record.rows for record in known if record.digest not in found.by_digest}
+    unsure = [file for file in files if file.stamp not in by_stamp]
+    scanned = scan_files(context, [file for file in unsure if scan_all or file.rows in lengths], checkpointer)
+    require_distinct(
+        [*(found.refreshed(record) for record in known if record.digest in found.by_digest), *scanned.records]
+    )
+
+    digests = {record.digest for record in known}
+    found.by_digest |= FoundFiles.of(scanned).by_digest
+    found.new, found.findings = [record for record in scanned.records if record.digest not in digests], scanned.findings
+    recognised = {file.path for digest, file in found.by_digest.items() if digest in digests}
+    found.unknown = [file.path for file in unsure if file.path not in recognised]
+
+    vacated = {
+        pair[0] for record in known if record.digest not in found.by_digest for pair in aliases(context, home, record)
+    }
+    if changed := [path for path in found.unknown if os.path.normpath(path) in vacated]:
+        raise InputError(
+            f"{listing(changed)} has changed since its rows were added to this run. Put the earlier file back, and "
+            "give new rows a file of their own; or start afresh with train --restart."
+        )
+    return found
+
+
+def match_run(
+    context: Context, checkpointer: Checkpointer, run: Run, also: Sequence[FileRecord] = (), scan_all: bool = False
+) -> FoundFiles:
+    """Match the config's files with a run's, and with `also`."""
+    known = [*run.files, *also]
+    files = listed_files(context, [*known, *run.forgotten], run.home, run.signature)
+    return match_files(context, known, run.home, files, scan_all, checkpointer)
+
+
+def look_where_last_seen(context: Context, found: FoundFiles, records: Sequence[FileRecord], run: Run) -> None:
+    """Add to `found` those of these files that the config no longer lists, but that are still there."""
+    home = run.home
+
+    def still_there() -> list[tuple[str, str]]:
+        places = (aliases(context, home, record) for record in records)
+        pairs = (next((pair for pair in options if all(map(os.path.exists, pair))), None) for options in places)
+        return [pair for pair in pairs if pair]
+
+    files = open_pairs(context, context.team.on_root(still_there), run.signature)
+    found.by_digest |= match_files(context, records, home, files).by_digest
+
+
+def _usable(context: Context, files: list[DataFile]) -> list[DataFile]:
+    context.team.on_root(lambda: require_apart(context.model_path, (path for file in files for path in file.paths)))
+    return [file for file in files if file.rows]

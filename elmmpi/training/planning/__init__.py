@@ -1,0 +1,1 @@
+"""The layout of a job, what it costs, and whether it fits."""

@@ -1,0 +1,1 @@
+"""The state folder, and what earlier commands have left at an output."""

@@ -1,0 +1,1 @@
+"""Trial networks, judged on rows that they have not seen."""

@@ -1,0 +1,305 @@
+"""Which rows will judge a run's trial networks. All of it is collective.
+
+No row judges if it, or a copy of it, has shaped the layer or is fitted.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from elmmpi.base import paths, spans
+from elmmpi.base.errors import InputError
+from elmmpi.base.spans import Spans
+from elmmpi.base.wording import counted
+from elmmpi.data.copies import Copies
+from elmmpi.data.data_file import DataFile
+from elmmpi.data.groups import Census, read_keys
+from elmmpi.data.holdout import last_rows, most_scored_rows, spread_blocks
+from elmmpi.data.summaries import Content, Sample
+from elmmpi.data.table import Table
+from elmmpi.solvers.job import FileRecord, Run, Search, rows_of
+from elmmpi.training.context import Context
+from elmmpi.training.files.job_table import table_at_hand
+from elmmpi.training.files.scanning import FoundFiles
+from elmmpi.training.planning.layout import MOST_ROWS_TO_CROSS_VALIDATE
+from elmmpi.training.planning.sizing import holds_out, problem_of
+from elmmpi.training.state.sources import Source
+
+_LEAST_GROUPS, _FEW_GROUPS, _ENOUGH_GROUPS = 3, 10, 100
+_MOST_STRETCHES = 1_000_000
+
+_MOST_VALUES_TO_CROSS_VALIDATE = 2**24
+_HELD_SHARE, _SPARED_SHARE_OF_A_SHORT_TABLE = 0.1, 0.25
+_ROWS_TO_RECALIBRATE, _LEAST_NEWEST_ROWS = 3000, 200
+_TRIED_OF_A_CLASS = 16
+
+
+class NoJudges(InputError):
+    """No rows can be held out."""
+
+
+class Grouping:
+    """Of the rows in those of the `records` whose files are at hand."""
+
+    def __init__(self, context: Context, records: tuple[FileRecord, ...], at_hand: Mapping[int, DataFile]) -> None:
+        self._context, self._team, self._name = context, context.team, context.config.data.train.group
+        origins = np.cumsum([0, *(record.rows for record in records)]).tolist()
+        self._files = {
+            at: at_hand[one.digest] for at, one in zip(origins, records, strict=False) if one.digest in at_hand
+        }
+        self.rows = spans.union((origin, origin + file.rows) for origin, file in self._files.items())
+
+    def held_out(self, rows: int) -> Spans:
+        """Whole groups with about that many rows. It takes many groups to judge well, so up to a quarter of all.
+
+        A group with most of the rows stays in, or the trials would be fitted to little.
+        """
+        census, total = self._census(), spans.total(self.rows)
+        is_large = 2 * census.rows > total
+        census = Census(census.keys[~is_large], census.rows[~is_large])
+        count = max(census.nearest(rows), min(len(census) // 4, _ENOUGH_GROUPS))
+        self._warn_if_few(count)
+        return self._rows_of(census.keys[:count])
+
+    def with_whole_groups(self, rows: Spans) -> Spans:
+        return self._rows_of(self.keys_at(spans.members_at(rows, 0, spans.total(rows)))) if rows else []
+
+    def numbered(self) -> np.ndarray:
+        """For each row of a short table, the place of its group in the order of the keys."""
+        census = self._census()
+        self._warn_if_few(len(census))
+        return np.searchsorted(census.keys, np.concatenate(self._team.collect(keys for _, keys in self._own_keys())))
+
+    def of_sample(self, sample: Sample) -> Sample:
+        """With the groups of its rows."""
+        return sample if sample.places is None else replace(sample, groups=self.keys_at(sample.places))
+
+    def keys_at(self, places: np.ndarray) -> np.ndarray:
+        groups = np.zeros(len(places), np.uint64)
+        with self._team.together():
+            for start, keys in self._own_keys():
+                here = (start <= places) & (places < start + len(keys))
+                groups[here] = keys[places[here] - start]
+        return self._team.sum(groups)
+
+    def _rows_of(self, wanted: np.ndarray) -> Spans:
+        found: Spans = []
+        with self._team.together():
+            for start, keys in self._own_keys():
+                edges = start + np.flatnonzero(np.diff(np.isin(keys, wanted), prepend=False, append=False))
+                found += zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True)
+                if len(found) > _MOST_STRETCHES:
+                    break
+        if self._team.sum(np.array([len(found)]))[0] > _MOST_STRETCHES:
+            raise NoJudges(
+                f"The {counted(len(wanted), 'group')} to hold out lie in over {_MOST_STRETCHES:,} separate stretches "
+                f"of rows, which is the limit. Sort the rows by {self._name}, or give some groups as data.validation."
+            )
+        return spans.union(self._team.collect(found))
+
+    def _own_keys(self) -> Iterator[tuple[int, np.ndarray]]:
+        share = spans.split(self.rows, self._team.size)[self._team.rank - self._team.root]
+        return read_keys(self._files, share, self._context.config.data.missing == "skip")
+
+    def _census(self) -> Census:
+        with self._team.together():
+            own = sum((Census.of(keys) for _, keys in self._own_keys()), Census())
+        if len(census := self._team.reduce(own, Census.__add__)) < _LEAST_GROUPS:
+            raise NoJudges(
+                f"The training rows have only {counted(len(census), 'group')} by {self._name}, and it takes at least "
+                f"{_LEAST_GROUPS} to hold some out. Give data.validation, or remove data.train.group."
+            )
+        return census
+
+    def _warn_if_few(self, count: int) -> None:
+        if count < _FEW_GROUPS:
+            self._context.console.warn(
+                f"Only {counted(count, 'group')} by {self._name} can judge, so the ridge and the calibration are rough."
+            )
+
+
+def validation_stamp(context: Context) -> str | None:
+    if (entry := context.config.data.validation) is None:
+        return None
+    files = (path for pattern in entry.patterns for path in paths.matches(pattern))
+    return context.team.on_root(lambda: f"{paths.stamp(files)} {entry.columns()}")
+
+
+class Judging:
+    """The choice among those rows of a run that are at hand."""
+
+    def __init__(self, context: Context, run: Run, found: FoundFiles, sources: Sequence[Source] = ()) -> None:
+        self._context, self._run, self._found, self._data = context, run, found, context.config.data
+        self.table, self.rows = table_at_hand(context, run, found, () if self._data.train.group else sources)
+        self._copies = Copies(context.team, self.table, self.rows)
+        freshest = max(file.fade for file in run.files)
+        self._newest = rows_of(run.files, {file.digest for file in run.files if file.fade == freshest})
+        self._most = most_scored_rows(run.encoding.outputs)
+
+    @property
+    def is_representative(self) -> bool:
+        """Whether the rows at hand stand for those that are to be predicted."""
+        if self._data.hold_out == "last":
+            return bool(self.rows) and self.rows[-1][1] == self._run.rows
+        wanted = [(0, self._run.rows)] if self._data.train.group else self._newest
+        return not spans.without(wanted, self.rows)
+
+    def first_search(self, validation: Table | None) -> Search | None:
+        config = self._context.config
+        hold_out = holds_out(config, problem_of(config, self._run).size)
+        return self.search(config.solver.ridge_is_open, hold_out, validation)
+
+    def search(self, choose: bool, hold_out: bool, validation: Table | None) -> Search | None:
+        """With `choose` the config's ridges are tried, and otherwise only the run's. None if nothing is to judge.
+
+        Training rows are used only with `hold_out`.
+        """
+        context, solver = self._context, self._context.config.solver
+        search = Search("validation", [], solver.listed_ridges if choose else (self._run.ridge,))
+        if validation:
+            if not choose and solver.calibrate is False:
+                return None
+            search = replace(search, validation=validation_stamp(context))
+            if judging := self._unseen(validation):
+                return replace(search, judging=judging)
+        elif not hold_out:
+            return None
+        if not self.rows:
+            raise NoJudges(
+                "Tuning needs some training rows to hold out, but no file is at hand. List one, or give "
+                "data.validation."
+            )
+        self._warn_of_unlike_rows()
+        search = replace(search, kept_apart=self._data.kept_apart)
+        if self._is_short:
+            groups = self._grouping.numbered() if self._data.train.group else None
+            search = replace(search, source="cross-validation", rows=self.rows, groups=groups, judging=self._eligible)
+        else:
+            is_renewal = not choose and self._run.tuning is not None
+            held = self._held_out(_HELD_SHARE, min(self._most, _ROWS_TO_RECALIBRATE) if is_renewal else self._most)
+            search = replace(search, source="held-out", rows=held, judging=self._judging_among(held))
+        if not search.judging:
+            raise NoJudges(
+                "No row can judge, because those that would have shaped the hidden layer. Give data.validation with "
+                "other rows, or train afresh."
+            )
+        return search
+
+    def with_spared_rows(self) -> Run:
+        """The run with the rows marked that will judge, before its layer learns from the others."""
+        spared: Spans = []
+        if not self._data.validation and self._eligible:
+            share = _SPARED_SHARE_OF_A_SHORT_TABLE if self._is_short else _HELD_SHARE
+            is_free = self._is_short and not self._data.kept_apart
+            by_value = self._copies.by_value(self._eligible, int(share * self._run.kept_rows)) if is_free else []
+            spared = self._with_every_class(by_value) if by_value else self._held_out(share, self._most)
+        spared, files = spans.shared(spared, self._run.untaught), []
+        for file, origin in zip(self._run.files, self.table.edges, strict=False):
+            own = spans.within(spared, origin, origin + file.rows)
+            files.append(replace(file, spared=[(start - origin, stop - origin) for start, stop in own]))
+        return replace(self._run, files=tuple(files), spared_sum=f"{int(self._copies.keyed(spared).keys.sum()):016x}")
+
+    @property
+    def _is_short(self) -> bool:
+        """Whether a tenth of the rows would be too few, so that each is left out in turn."""
+        most = min(MOST_ROWS_TO_CROSS_VALIDATE, _MOST_VALUES_TO_CROSS_VALIDATE // self._run.encoding.steps.width)
+        is_ordered = self._data.hold_out == "last" and last_rows(self.rows, self._most)
+        return self._run.kept_rows <= most and spans.total(self.rows) == self._run.rows and not is_ordered
+
+    @property
+    def _eligible(self) -> Spans:
+        """Where rows have faded, only the newest are like those to come."""
+        untaught = spans.shared(self.rows, self._run.untaught)
+        return untaught if self._data.hold_out == "last" else spans.shared(untaught, self._newest) or untaught
+
+    @property
+    def _grouping(self) -> Grouping:
+        return Grouping(self._context, self._run.files, self._found.by_digest)
+
+    def _held_out(self, share: float, most: int) -> Spans:
+        if self._data.hold_out == "last" and (last := last_rows(self.rows, self._most)):
+            return last
+        if self._data.train.group:
+            return self._with_every_class(self._grouping.held_out(min(int(share * spans.total(self.rows)), most)))
+        if spans.shared(self.rows, self._newest) and (newest := spans.total(self._newest)) < self._run.rows:
+            share, stood_for = max(share, min(_LEAST_NEWEST_ROWS / newest, 1 / 3)), newest
+        else:
+            stood_for = self._run.rows
+        share = min(share, most / stood_for)
+        return self._with_every_class(self._copies.held_together(self._blocks(share, stood_for), self._eligible, share))
+
+    def _blocks(self, share: float, stood_for: int) -> Spans:
+        """The same share of the files that have taught, among their spared rows, as of the others."""
+        run, eligible = self._run, self._eligible
+        taught = rows_of(run.files, {file.digest for file in run.files if file.spared is not None})
+        count, fresh = max(int(share * stood_for), 1), spans.without(eligible, taught)
+        spared = spans.without(eligible, fresh)
+        of_fresh = count if not spared else int(share * spans.total(fresh))
+        if spans.total(spared) > 1.5 * (count - of_fresh):
+            spared = spread_blocks(spared, count - of_fresh, run.encoding.class_count)
+        return spans.union(spared + (spread_blocks(fresh, of_fresh, run.encoding.class_count) if fresh else []))
+
+    def _with_every_class(self, held: Spans) -> Spans:
+        """On both sides, wherever a class has two groups, or two rows that are no copies."""
+        if self._run.encoding.classes is None:
+            return held
+        totals = dict(sum((file.content for file in self._run.files), Content()).labels)
+        probe = self._copies.keyed(spread_blocks(held, 2 * self._most))
+        labels, which = np.unique(probe.labels, return_inverse=True)
+        weights = dict(zip(labels.tolist(), np.bincount(which, probe.weight).tolist(), strict=True))
+        lacking = [label for label in totals if label not in weights]
+        swallowed = [label for label in weights if weights[label] >= (1 - 1e-9) * totals[label]]
+        if not lacking and not swallowed:
+            return held
+        tried = self._copies.some_of_each([*lacking, *swallowed], self._eligible, _TRIED_OF_A_CLASS)
+        places = np.unique(np.concatenate(list(tried.values())))
+        if self._data.train.group:
+            keys, with_its_like = self._grouping.keys_at(places), self._grouping.with_whole_groups
+        else:
+            keys, with_its_like = self._copies.keyed(spans.of_members(places.tolist())).keys, self._copies.with_copies
+        chosen: dict[object, int] = {}
+        for label, own in tried.items():
+            if len(np.unique(own_keys := keys[np.searchsorted(places, own)])) > 1:
+                chosen[label] = int(own[own_keys.argmin() if label in lacking else own_keys.argmax()])
+        added, removed = (
+            with_its_like(spans.of_members(chosen[label] for label in part if label in chosen))
+            for part in (lacking, swallowed)
+        )
+        return spans.without(spans.union(held + added), removed) or held
+
+    def _judging_among(self, held: Spans) -> Spans:
+        """Of too many rows, some from all over them."""
+        judging = spread_blocks(spans.shared(held, self._eligible), self._most)
+        if not self._data.kept_apart:  # copies have been held out together
+            return judging
+        probe = self._copies.keyed(judging)
+        copied = probe.places[self._copies.elsewhere(probe, apart=held)]
+        return spans.without(judging, spans.of_members(copied.tolist())) if len(copied) < len(probe.places) else judging
+
+    def _unseen(self, validation: Table) -> Spans:
+        """The validation rows that are no copies of training rows, or none if most are."""
+        judging = spread_blocks([(0, validation.rows)], self._most)
+        probe = Copies(self._context.team, validation, judging).keyed(judging)
+        if not len(copied := probe.places[self._copies.elsewhere(probe, apart=[])]):
+            return judging
+        are_most = 2 * len(copied) > len(probe.places)
+        self._context.console.warn(
+            f"{counted(len(copied), 'validation row')} of {len(probe.places):,} also occur in the training data, so "
+            f"{'held-out training rows' if are_most else 'only the others'} judge. The Validation line counts all."
+        )
+        return [] if are_most else spans.without(judging, spans.of_members(copied.tolist()))
+
+    def _warn_of_unlike_rows(self) -> None:
+        data, warn = self._data, self._context.console.warn
+        if data.train.group and not self.is_representative:
+            warn("Some files are not at hand, so any rows that they have of the judging groups stay in.")
+        elif data.hold_out == "last" and not self.is_representative:
+            warn(f"{self._run.files[-1].path} is not at hand, so older rows judge, and not the last.")
+        elif not data.kept_apart and (
+            group := max((one.marked_group for one in self._found.by_digest.values()), default="")
+        ):
+            warn(
+                f"The data was converted with --group, but the config names no group, so the ridge may be too small "
+                f"and the model too sure. Add `group: {group}` to data.train."
+            )

@@ -1,1 +1,0 @@
-"""One short driver for each command that trains."""

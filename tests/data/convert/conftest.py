@@ -1,0 +1,30 @@
+import h5py
+import pytest
+
+from tests.support import Workspace
+
+
+class Desk(Workspace):
+    def write(self, content, name="t.csv"):
+        (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return self
+
+    def convert(self, *words, source="t.csv", out="t.h5"):
+        return self.command("convert", source, "--out", out, *words)
+
+    def read(self, name, out="t.h5"):
+        with h5py.File(self.folder / out) as file:
+            dataset = file[name]
+            return dataset.asstr()[...].astype(str) if h5py.check_string_dtype(dataset.dtype) else dataset[...]
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """So that a short file has a start that is sampled, and many blocks behind it."""
+    monkeypatch.setattr("elmmpi.data.convert.csv.reading.BATCH_BYTES", 90)
+    monkeypatch.setattr("elmmpi.data.convert.csv.guess._SAMPLE_CELLS", 30)
