@@ -21,5 +21,5 @@ if [[ $(cat "$VENV/installed" 2>/dev/null) != "$wanted" ]]; then
         --editable "${root}[$EXTRAS]"
     echo "$wanted" >"$VENV/installed"
 fi
-"$VENV/bin/python" -m compileall -q "$root/elmmpi" # or every rank of every launch may compile it again
+"$VENV/bin/python" -m compileall -q "$root"/{elmmpi,tools/bench,tests/*.py} # or every rank of every launch may compile it again
 export PATH=$VENV/bin:$PATH

@@ -79,7 +79,9 @@ def _describe_tuning(outline: ModelOutline, tuning: TuningRecord) -> Lines:
         return f"{point['error']:.2%}" if "error" in point else f"{point['rmse']:.5g}"
 
     def staleness(part: str) -> str:
-        return ("; stale" + ", until update --retune" * ("pruning" not in outline.record)) * (part in tuning["stale"])
+        if part not in tuning["stale"]:
+            return ""
+        return "; stale" if "pruning" in outline.record else "; stale, until update --retune"
 
     lines, rows = [], judging_rows(tuning)
     if curve := tuning["ridge_curve"]:
@@ -111,7 +113,7 @@ def describe_origin(path: Path, outline: ModelOutline) -> Lines:
         commands = listing(request["command"] for request in training["requests"])
         files = listing((file["path"] for file in training["files"]), 3)
         least = min(file.get("fade", 1) for file in training["files"])
-        faded = f"; the oldest have faded to {least:.3g} of their weight" * (least < 1)
+        faded = f"; the oldest have faded to {least:.3g} of their weight" if least < 1 else ""
         lines += [
             ("Data", f"{counted(training['rows'], 'row')} from {files}{faded}"),
             ("Made", f"{training['finished']} by {commands}, on {counted(training['layout']['ranks'], 'rank')}"),

@@ -16,7 +16,7 @@ _MOST_VALUES_TO_SEARCH_ANYWAY = 2**24
 _COMPARED_VALUES = 2**20
 _COMMON = 0.05
 """A row that fills this share of a table, such as all zeros, will recur among new rows too."""
-_LIKELY = 0.1
+_LIKELY, _LIKELY_IF_CROWDED, _CROWDED = 0.7, 0.1, 10
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Copies:
         others[np.isin(probe.keys, self._common)] = 0
         if not others.any():
             return others > 0
-        is_chance = self._team.on_root(lambda: by_chance(self._values(), others.mean() / spans.total(rows)))
+        is_chance = self._team.on_root(lambda: by_chance(self._values(), spans.total(rows), others.mean()))
         return (others > 0) & (not is_chance)
 
     def _values(self) -> np.ndarray:
@@ -126,22 +126,28 @@ class Copies:
             yield Keyed(places[counts], hash_numbers(what_is_copied(rows)), rows.weight, labels)
 
 
+@np.errstate(over="ignore")
 def what_is_copied(rows: Rows) -> np.ndarray:
-    """Labels are left out. A row whose copies stayed in with another label would seem wrong for certain."""
+    """In float32, which a copy may have been through.
+
+    Labels are left out. A row whose copies stayed in with another label would seem wrong for certain.
+    """
     assert rows.y is not None
-    return rows.x if rows.y.ndim == 1 else np.hstack([rows.x, rows.y])
+    return (rows.x if rows.y.ndim == 1 else np.hstack([rows.x, rows.y])).astype(np.float32)
 
 
-def by_chance(values: np.ndarray, share_of_pairs: float) -> bool:
-    """Whether so many pairs of rows would be equal anyway, because their columns have few values.
+def by_chance(values: np.ndarray, rows: int, equals: float) -> bool:
+    """Whether a row would have about so many `equals` among the `rows` anyway, because the columns have few values.
 
-    New rows will then recur as often, and a row that is equal to another is no copy of it.
+    New rows will then recur as often, and a row that is equal to another is no copy of it. Columns that go together
+    make more equals than are reckoned here, which is allowed for where every new row is sure to recur.
     """
     ranked = np.sort(values, axis=0)
     place = np.arange(len(ranked))[:, None]
     is_first = np.vstack([np.ones((1, ranked.shape[1]), bool), ranked[1:] != ranked[:-1]])
     pairs = (place - np.maximum.accumulate(place * is_first, axis=0)).sum(axis=0)
-    return bool(np.prod(pairs / max(len(ranked) * (len(ranked) - 1) / 2, 1)) >= _LIKELY * share_of_pairs)
+    expected = rows * np.prod(pairs / max(len(ranked) * (len(ranked) - 1) / 2, 1))
+    return bool(expected >= equals * (_LIKELY_IF_CROWDED if expected > _CROWDED else _LIKELY))
 
 
 def _stacked(parts: list[Keyed]) -> Keyed:

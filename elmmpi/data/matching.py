@@ -58,6 +58,8 @@ def _along_the_axes(file: DataFile, part: str, like: Signature, by_name: bool) -
     parts, first = [], 0
     for columns in frame.parts:
         wanted = like.column_info.axes.get(f"{part}{first}", ())
+        if part == "x" and len(frame.parts) == 1 and columns.axes:
+            wanted = wanted or _names_as_axes(like.column_info.inputs, columns.axes)
         if not by_name:  # training files may be tiles that were cut from anywhere
             own = {axis.name: axis for axis in columns.axes}
             wanted = tuple(Axis(one.name) if one.is_shifted(own.get(one.name, Axis(""))) else one for one in wanted)
@@ -111,14 +113,24 @@ def matched(X: Any, like: ColumnInfo, width: int | None = None) -> Any:
     """With the `width` columns of `like` in order, as far as both have names. The result can be sliced by rows."""
     if _is_in_hdf5(X):
         return _StoredRows(X, Signature("the model", width, "", like) if width else None)
-    if (labels := _labels(X)) is not None and like.inputs:
+    labels, axes, wanted = _labels(X), _axes(X), like.axes.get("x0", ())
+    if labels is not None and like.inputs:
         return _by_name(X, labels, like)
+    if labels and len(wanted) == 1 and wanted[0].coordinate and not _only_count(labels):
+        order = column_order((Axis(""), Axis("", tuple(labels))), [len(labels)], wanted, "X", "the model")
+        names = labels if order is None else [labels[at] for at in order]
+        return _by_name(X, labels, ColumnInfo(tuple(map(str, names))))
     if hasattr(X, "var_names"):
         return X.X
-    if axes := _axes(X):
-        order = column_order(axes, X.shape[1:], like.axes.get("x0", ()), "X", "the model")
+    if axes:
+        order = column_order(axes, X.shape[1:], wanted or _names_as_axes(like.inputs, axes), "X", "the model")
         return X[:] if order is None else np.ma.asarray(X[:]).reshape(len(X), -1)[:, order]
     return np.column_stack([X[name] for name in labels]) if labels and isinstance(X, np.ndarray) else X
+
+
+def _names_as_axes(names: Sequence[str] | None, given: Axes) -> Axes:
+    """The names of columns are the coordinate of a row's only axis."""
+    return (Axis("", tuple(names)),) if names and not _only_count(given[-1].coordinate) else ()
 
 
 def described(X: Any) -> ColumnInfo:
@@ -213,7 +225,8 @@ def _by_name(table: Any, labels: list[Any], like: ColumnInfo) -> Any:
     found = match_names([column.name for column in inputs], texts)
     recipe.require_inputs(found, texts, "X")
     if hasattr(table, "var_names"):
-        return table.X[:, [found[column.name] for column in inputs]]
+        values = table.X[:] if _is_in_hdf5(table.X) else table.X  # h5py takes columns only in their order
+        return values[:, [found[column.name] for column in inputs]]
     return np.column_stack([_encoded(np.asarray(table[labels[found[one.name]]]), one, recipe.fill) for one in inputs])
 
 

@@ -189,9 +189,10 @@ class Sample:
 
     def without(self, rows: Spans) -> "Sample":
         """Unless that would leave nothing."""
-        if self.places is None or (is_among := spans.holds(rows, self.places)).all():
+        if self.places is None:
             return self
-        return self[~is_among]
+        is_among = spans.holds(rows, self.places)
+        return self if is_among.all() else self[~is_among]
 
     def __len__(self) -> int:
         return len(self.x)
@@ -203,9 +204,9 @@ class Sample:
     @property
     def capacity(self) -> int:
         usual = max(16, min(_MOST_ROWS, _MOST_VALUES // self.x.shape[1]))
-        return max(
-            usual, self.is_large * _LARGER * min(_MOST_ROWS, _MOST_VALUES // (self.x.shape[1] + self.y[:1].size))
-        )
+        if not self.is_large:
+            return usual
+        return max(usual, _LARGER * min(_MOST_ROWS, _MOST_VALUES // (self.x.shape[1] + self.y[:1].size)))
 
     @property
     def start(self) -> "Sample":

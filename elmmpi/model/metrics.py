@@ -143,7 +143,7 @@ def report(metrics: Metrics) -> str:
     ]
     width = max(len(row[0]) for row in cells)
     table = [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in cells]
-    return "\n".join([headline(metrics), *table * (len(names) > 1)])
+    return "\n".join([headline(metrics), *(table if len(names) > 1 else [])])
 
 
 def _ratios(parts: np.ndarray, wholes: np.ndarray) -> list[float | None]:

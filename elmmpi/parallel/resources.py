@@ -6,18 +6,20 @@ import os
 import re
 import resource
 import socket
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import psutil
-from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from elmmpi.parallel.launcher import number_in, threads_set_by_user
 from elmmpi.parallel.team import Team
@@ -69,14 +71,14 @@ def blas_threads(threads: int) -> Iterator[None]:
 
     Threads that start meanwhile may run on all the cores of this rank.
     """
-    with _unpinned(), threadpool_limits(threads, user_api="blas"):
+    with _unpinned(), _libraries().limit(limits=threads, user_api="blas"):
         yield
 
 
 @contextmanager
 def single_threaded_workers(threads: int) -> Iterator[ThreadPoolExecutor]:
     """A pool of that many threads, in each of which BLAS starts no further ones."""
-    libraries, cpus = ThreadpoolController(), allowed_cores()
+    libraries, cpus = _libraries(), allowed_cores()
 
     def prepare_worker() -> None:
         # OpenMP and MKL keep a limit for each thread, and a new thread does not inherit it.
@@ -88,8 +90,18 @@ def single_threaded_workers(threads: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def blas_kernel() -> str:
-    kinds = (f"{pool['internal_api']} {pool.get('architecture') or ''}".strip() for pool in threadpool_info())
+    kinds = (f"{pool['internal_api']} {pool.get('architecture') or ''}".strip() for pool in _libraries().info())
     return next(kinds, "unknown BLAS")
+
+
+def _libraries() -> ThreadpoolController:
+    """The search for them takes longer than a small fit, and only an import can change what it finds."""
+    return _libraries_with(len(sys.modules))
+
+
+@lru_cache(1)
+def _libraries_with(modules: int) -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def peak_memory() -> int:
@@ -125,7 +137,7 @@ def _unpinned() -> Iterator[None]:
 
 
 def _openmp_places() -> Iterator[list[int]]:
-    for runtime in ThreadpoolController().select(user_api="openmp").lib_controllers:
+    for runtime in _libraries().select(user_api="openmp").lib_controllers:
         library = runtime.dynlib
         if hasattr(library, "omp_get_num_places") and library.omp_get_proc_bind():
             for place in range(library.omp_get_num_places()):
@@ -142,7 +154,7 @@ def _core_of(cpu: int) -> str:
 
 def _blas_capacities() -> Iterator[int]:
     """OpenBLAS is built for a number of threads, 64 in the wheels. It starts no more, and has buffers for no more."""
-    for blas in ThreadpoolController().select(internal_api="openblas").lib_controllers:
+    for blas in _libraries().select(internal_api="openblas").lib_controllers:
         for prefix, suffix in product(("", "scipy_"), ("", "64_", "_64")):
             if describe := getattr(blas.dynlib, f"{prefix}openblas_get_config{suffix}", None):
                 describe.restype = ctypes.c_char_p

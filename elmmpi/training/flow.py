@@ -55,7 +55,8 @@ class Result:
 
 def train(team: Team, config: Config, restart: bool = False) -> Result:
     with open_run(team, config, {"command": "train"}, afresh=restart) as (context, checkpointer):
-        if not restart and (result := resumed_or_done(context, checkpointer, sources=[], if_cheap=False)):
+        result = None if restart else resumed_or_done(context, checkpointer, sources=[], if_cheap=False)
+        if result:
             return result
         files, evaluations = _open_data(context, checkpointer, restart)
         scanned = scan_files(context, files, checkpointer, large_sample=config.has_pilots)
@@ -74,9 +75,7 @@ def carry_out(
     evaluations: dict[str, EvaluationRows] | None = None,
 ) -> Result:
     """Make the model and the state of `run`, reusing what the sources have."""
-    stages = _Stages(
-        context, checkpointer, run, sources, found, evaluations
-    )  # first: it refuses a run that is too large
+    stages = _Stages(context, checkpointer, run, sources, found, evaluations)  # refuses a run that is too large
     if not sources:
         stages.advise()
     return stages.finish(*compare(run, sources, search))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
-from typing import cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from elmmpi.model.layer import SharedLayer
 from elmmpi.model.metrics import squared_error_metrics
 from elmmpi.model.model import ModelOutline
 from elmmpi.model.model_file import write_model, write_record
+from elmmpi.model.neurons.groups import recorded
 from elmmpi.model.record import Pilots, Pruning, RankTimings, Record, Timings, Training, TrainingFile, TuningRecord
 from elmmpi.parallel.resources import blas_kernel, peak_memory
 from elmmpi.solvers.job import Factoring, Run
@@ -36,6 +37,8 @@ from elmmpi.training.planning.layout import Layout
 from elmmpi.training.scoring import EvaluationRows, score
 from elmmpi.training.state.checkpoints import Checkpointer
 from elmmpi.training.state.folder import Finished, Manifest
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,8 @@ def _write_model(context: Context, checkpointer: Checkpointer, outline: ModelOut
         for own in (one.weights for one in (trained.fit, trained.novelty) if one and is_first)
         for start, stop in spans.pieces([(0, own.shape[1])], columns_at_once(run.neurons))
     )
-    wanted, shape = [(0, run.neurons)] * is_first, [(group.design.activation, group.size) for group in run.groups]
+    wanted = [(0, run.neurons)] if is_first else []
+    shape = [(group.design.activation, group.size) for group in run.groups]
     pieces = (piece for _, piece in hidden.pieces(wanted, columns_at_once(outline.steps.width)))
     try:
         if team.is_root:
@@ -169,7 +173,7 @@ def new_record(
         timings=timings(context),
     )
     if tuning := run.tuning:
-        record["tuning"] = cast(TuningRecord, {key: getattr(tuning, key) for key in TuningRecord.__annotations__})
+        record["tuning"] = _filled(TuningRecord, tuning, {})
     if run.pilots:
         record["pilots"] = cast(Pilots, run.pilots)
     if run.pruning:
@@ -195,39 +199,19 @@ def _training(
 ) -> Training:
     finished, folder = checkpointer.manifest.finished, os.path.dirname(os.path.realpath(context.model_path))
     earlier = [request for request in base.requests if request != checkpointer.request] if base else []
-    return Training(
-        id=run.id,
-        replaces=finished.run_id if finished else None,
-        finished=datetime.now(UTC).isoformat(timespec="seconds"),
-        seconds=context.team.broadcast(checkpointer.seconds + (base.seconds if base else 0)),
-        requests=[*earlier, checkpointer.request],
-        settings=run.settings,
-        groups=[group.settings.model_dump(mode="json") | {"stream": group.stream} for group in run.groups],
-        designs=[group.learnt.to_json() if group.learnt else None for group in run.groups],
-        intercept=run.intercept,
-        scale=run.scale,
-        class_weights=run.encoding.class_weights,
-        form=run.form,
-        rows=run.kept_rows,
-        skipped_rows=sum(file.content.skipped for file in run.files),
-        row_sum=f"{run.row_sum:016x}",
-        spared_sum=run.spared_sum,
-        home=run.home,
-        files=[
-            TrainingFile(
-                path=f.path,
-                y_path=f.y_path,
-                rows=f.rows,
-                digest=f"{f.digest:016x}",
-                stamp=f.stamp,
-                home=f.home,
-                fade=f.fade,
-                spared=f.spared,
-            )
-            for f in run.files
-        ],
-        state=os.path.relpath(os.path.realpath(checkpointer.state.path), folder) if checkpointer.state else None,
-        layout={
+    own: dict[str, Any] = {
+        "id": run.id,
+        "replaces": finished.run_id if finished else None,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seconds": context.team.broadcast(checkpointer.seconds + (base.seconds if base else 0)),
+        "requests": [*earlier, checkpointer.request],
+        "class_weights": run.encoding.class_weights,
+        "rows": run.kept_rows,
+        "skipped_rows": sum(file.content.skipped for file in run.files),
+        "row_sum": f"{run.row_sum:016x}",
+        "files": [_filled(TrainingFile, file, {"digest": f"{file.digest:016x}"}) for file in run.files],
+        "state": os.path.relpath(os.path.realpath(checkpointer.state.path), folder) if checkpointer.state else None,
+        "layout": {
             "ranks": layout.ranks,
             "device": context.backend.name,
             "threads": context.resources.threads,
@@ -237,5 +221,11 @@ def _training(
             "lean": layout.lean,
             "recompute": layout.recomputes,
         },
-        warnings=context.console.warnings,
-    )
+        "warnings": context.console.warnings,
+    }
+    return _filled(Training, run, own | recorded(run.groups))
+
+
+def _filled(kind: type[T], source: object, given: dict[str, Any]) -> T:
+    """A part of a record. What is not `given` is the source's attribute of that name."""
+    return cast(T, {key: given[key] if key in given else getattr(source, key) for key in kind.__annotations__})

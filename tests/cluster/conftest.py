@@ -1,8 +1,14 @@
 import os
+from functools import cache
 
 import pytest
 
 from tests.support import ROOT, classes, launch
+
+
+@cache
+def tried(*wrapper):
+    return launch([*wrapper, "true"])
 
 
 @pytest.fixture
@@ -11,8 +17,7 @@ def rig():
 
     def run(wrapper, script, folder):
         words = [ROOT / "tools" / wrapper] if isinstance(wrapper, str) else wrapper
-        probe = launch([*words, "true"])
-        if probe.status and not os.environ.get("ELMMPI_REQUIRE_RIGS"):
+        if not os.environ.get("ELMMPI_REQUIRE_RIGS") and (probe := tried(*words)).status:
             pytest.skip(probe.err.strip())
         return launch([*words, "bash", "-euc", script], folder, {"JOBS": str(ROOT / "jobs")})
 

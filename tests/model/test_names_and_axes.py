@@ -32,7 +32,25 @@ def raw_counts(path):
     return h5py.File(path / "cells.h5ad")["raw/X"]
 
 
+def backed(path):
+    anndata.AnnData(X[:, ::-1].copy(), var=pd.DataFrame(index=TURNED.columns)).write_h5ad(path / "cells.h5ad")
+    return anndata.read_h5ad(path / "cells.h5ad", backed="r")
+
+
+def along_a_coordinate(path, values, dtype, opener=netCDF4.Dataset):
+    with netCDF4.Dataset(path / "bands.nc", "w") as file:
+        file.createDimension("row", len(X))
+        file.createDimension("band", 4)
+        file.createVariable("band", dtype, ("band",))[:] = np.array(values, object if dtype is str else dtype)
+        file.createVariable("X", "f8", ("row", "band"))[:] = X[:, ::-1]
+    return opener(path / "bands.nc")["X"]
+
+
 GIVEN = {
+    "backed AnnData": backed,
+    "a coordinate of text": lambda path: along_a_coordinate(path, NAMES[::-1], str),
+    "a coordinate of whole numbers": lambda path: along_a_coordinate(path, [430, 420, 410, 400], "i4"),
+    "a coordinate in h5py": lambda path: along_a_coordinate(path, NAMES[::-1], str, h5py.File),
     "Arrow": lambda _: pa.table(TURNED.assign(spare=1)),
     "whole numbers as labels": lambda _: pd.DataFrame(X[:, ::-1], columns=[430, 420, 410, 400]),
     "records": lambda _: TURNED.to_records(),
@@ -52,6 +70,13 @@ def test_named_columns_in_another_order_are_matched(tmp_path, kind):
         wanted = elm.model_.scores(X)
         np.testing.assert_allclose(elm.model_.scores(given), wanted, atol=1e-12)
         np.testing.assert_allclose(elm.predict(given), wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize(("values", "dtype"), [(NAMES[::-1], str), ([430, 420, 410, 400], "i4")])
+def test_a_coordinate_of_the_training_rows_names_their_columns(tmp_path, values, dtype):
+    model = ELMRegressor(9, ridge=1.0).fit(along_a_coordinate(tmp_path, values, dtype), Y).model_
+    found = model.scores(pd.DataFrame(X, columns=values[::-1]))
+    np.testing.assert_allclose(found, model.scores(X[:, ::-1]), atol=1e-12)
 
 
 def test_other_labels_are_refused_unless_they_only_count():

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from scipy.signal import correlate
-from scipy.spatial.distance import cdist
+import scipy  # whose parts load when they are used
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sigmoid": lambda a: 1 / (1 + np.exp(-np.clip(a, -700, 700))),
@@ -29,7 +28,7 @@ def _convolved(x: np.ndarray, step: dict[str, np.ndarray]) -> np.ndarray:
         for side, pool, stride in zip(images.shape[2:], step["pool"], step["stride"], strict=True)
     ]
     for kernel, bias in zip(step["filters"], step["bias"], strict=True):
-        energy = np.maximum(correlate(padded, kernel[None], "valid") + bias, 0) ** 2
+        energy = np.maximum(scipy.signal.correlate(padded, kernel[None], "valid") + bias, 0) ** 2
         pooled += [energy[..., *window].reshape(len(x), -1).mean(axis=1) for window in product(*windows)]
     return np.sqrt(np.column_stack(pooled))
 
@@ -66,7 +65,7 @@ class Reference:
         parts = []
         for name, weights, bias in self.groups:
             if name in DISTANCES:
-                parts.append(np.exp(-bias * cdist(z, weights.T, DISTANCES[name]) ** 2))
+                parts.append(np.exp(-bias * scipy.spatial.distance.cdist(z, weights.T, DISTANCES[name]) ** 2))
             else:
                 parts.append(ACTIVATIONS[name](z @ weights + bias))
         return np.hstack(parts)

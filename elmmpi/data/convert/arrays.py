@@ -85,7 +85,10 @@ def open_arrays(path: str, y_path: str | None) -> Sheet:
         for index, pieces in enumerate(zip(*(array.pieces(rows) for array in arrays), strict=True)):
             own, theirs = [at for at in numeric if at < x.width], [at - x.width for at in numeric if at >= x.width]
             parts = [_columns(pieces[0], own), *([_columns(pieces[1], theirs)] if theirs else [])]
-            texts = {at: _as_text(_columns(pieces[at >= x.width], [at - x.width * (at >= x.width)])) for at in textual}
+            texts = {
+                at: _as_text(_columns(pieces[at >= x.width], [at - (x.width if at >= x.width else 0)]))
+                for at in textual
+            }
             yield Batch(np.hstack(parts), texts, rows_from(index * rows))
 
     targets, note = tuple(range(x.width, len(kinds))), f"an array of {x.shape}"

@@ -48,9 +48,10 @@ class Notation:
         is_clear = self.is_certain or self.decimal in digits or digits.count(other) > 1
         if grouped := re.match(rf"[1-9][0-9]{{0,2}}(?:['’\s{other * is_clear}][0-9]{{3}})+(?![0-9])", digits):
             digits = re.sub(r"\D", "", grouped[0]) + digits[grouped.end() :]
-        if other in digits or not _BARE.fullmatch(digits := digits.replace(",", ".")):
+        with_a_point = digits.replace(",", ".")
+        if other in digits or not _BARE.fullmatch(with_a_point):
             return None
-        value = float(re.sub("[dD]", "e", digits)) / (100 if parts["unit"] == "%" else 1)
+        value = float(re.sub("[dD]", "e", with_a_point)) / (100 if parts["unit"] == "%" else 1)
         return -value if parts["sign"] in ("-", "(") or parts["inner"] else value
 
 

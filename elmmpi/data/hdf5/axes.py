@@ -76,6 +76,7 @@ def _turn(names: list[str], wanted: list[str]) -> list[int]:
 def _places(found: Axis, wanted: Axis, holder: str, owner: str) -> np.ndarray:
     own, theirs = np.array(found.coordinate), np.array(wanted.coordinate)
     if own.dtype.kind != "U" and theirs.dtype.kind != "U":
+        own, theirs = own.astype(float), theirs.astype(float)
         slack = min(_CLOSE * abs(theirs).max(), np.diff(np.unique(theirs)).min(initial=np.inf) / 4)
         if own.shape == theirs.shape and (abs(own - theirs) <= slack).all():
             return np.arange(len(own))
@@ -83,12 +84,13 @@ def _places(found: Axis, wanted: Axis, holder: str, owner: str) -> np.ndarray:
         places = order[np.searchsorted(own[order], theirs - slack).clip(max=len(own) - 1)]
         is_there = abs(own[places] - theirs) <= slack
     else:
-        place = {value: at for at, value in enumerate(found.coordinate)}
-        places = np.array([place.get(value, -1) for value in wanted.coordinate])
+        place = {str(value).removesuffix(".0"): at for at, value in enumerate(found.coordinate)}
+        places = np.array([place.get(str(value).removesuffix(".0"), -1) for value in wanted.coordinate])
         is_there = places >= 0
     if not is_there.all():
+        lacking = wanted.coordinate[is_there.argmin()]
         raise InputError(
-            f"{holder} has no {found.name} {wanted.coordinate[is_there.argmin()]}, which {owner} has. It has "
+            f"{holder} has no {found.name or 'column'} {lacking}, which {owner} has. It has "
             f"{listing(found.coordinate, 8)}. If only the order counts, remove that coordinate."
         )
     return places

@@ -47,7 +47,8 @@ def open_table(file: h5py.File, name: str) -> Frame:
             f"{listing(there) or 'none'}.{suggestion(name, there)}"
         )
     path = name  # of the group as it is reached from this file: behind a link, its own name is another
-    if isinstance(item, h5py.Dataset) and is_table(file[folder := posixpath.dirname(name) or "/"]):
+    folder = posixpath.dirname(name) or "/"
+    if isinstance(item, h5py.Dataset) and is_table(file[folder]):
         item, path = file[folder], folder
     try:
         if isinstance(item, h5py.Dataset):

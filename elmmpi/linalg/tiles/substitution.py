@@ -67,7 +67,7 @@ class _Flow:
         pairs = (tile if self.transposed else tile[::-1] for tile in matrix.tiles)
         uses: dict[int, list[int]] = {}
         for k, j in sorted(((k, j) for k, j in pairs if k in place and j in place), key=lambda pair: place[pair[1]]):
-            uses.setdefault(k, []).extend([j] * (j in self.neighbours(k)[1]))
+            uses.setdefault(k, []).extend([j] if j in self.neighbours(k)[1] else [])
         steps = [k for k in self.order if uses.get(k) or rank in (self._finisher(k), self.vectors.keeper(k))]
         height = sum(map(matrix.tiling.width, self.order)) // matrix.grid.shape[0] + 1
         for start, stop in spans.pieces([(0, self.vectors.values.shape[1])], max(BATCH_VALUES // height, 1)):

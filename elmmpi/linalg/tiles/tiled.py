@@ -103,7 +103,8 @@ class TiledMatrix:
         at = index - tiling.edges[tile]
         for other in range(tiling.count):
             if (values := self.tiles.get((min(other, tile), max(other, tile)))) is not None:
-                part, above = result[tiling.of(other)], tiling.width(other) if other < tile else at * (other == tile)
+                part = result[tiling.of(other)]
+                above = tiling.width(other) if other < tile else at if other == tile else 0
                 if above:
                     part[:above] = values[:above, at]
                 if other >= tile:

@@ -1,8 +1,9 @@
 """Groups of neurons. Each neuron depends only on its group's design, seed and stream, and on its index there."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -195,3 +196,20 @@ def require_same_neurons(settings: GroupSettings, which: slice, stored: np.ndarr
             f"{settings.init.file} has changed: it no longer begins with the network's neurons. Put the earlier file "
             "back, or list this one under another name as a new group."
         )
+
+
+def recorded(groups: Sequence[Group]) -> dict[str, Any]:
+    """Their part of a model's record of its training."""
+    return {
+        "groups": [group.settings.model_dump(mode="json") | {"stream": group.stream} for group in groups],
+        "designs": [group.learnt.to_json() if group.learnt else None for group in groups],
+    }
+
+
+def groups_in(training: Mapping[str, Any]) -> list[Group]:
+    """The way back from `recorded`."""
+    groups = []
+    for stored, design in zip_longest(training["groups"], training.get("designs") or ()):
+        settings = GroupSettings(**{key: value for key, value in stored.items() if key != "stream"})
+        groups.append(Group(settings, stored["stream"], Design.from_json(design) if design else None))
+    return groups

@@ -82,7 +82,7 @@ class PilotSearch:
         helped = [((one, fitted), change) for one, fitted, change in tried if fitted and fitted.loss < _loss(current)]
         helped.sort(key=lambda pair: -_loss(pair[0]))  # so the best has the last word
         together = self._changed(current[0], {key: value for _, change in helped for key, value in change.items()})
-        return min([current, *(one for one, _ in helped), *self._fit([together] * (len(helped) > 1))], key=_loss)
+        return min([current, *(one for one, _ in helped), *self._fit([together] if len(helped) > 1 else [])], key=_loss)
 
     def _changed(self, candidate: Candidate, change: dict[str, Any]) -> Candidate:
         steps = change.get("steps", candidate.steps)

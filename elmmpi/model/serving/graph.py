@@ -132,6 +132,6 @@ def decided(node: Graph, x: str, scores: str, model: ModelOutline, dtype: DTypeL
         node.cast(node("Where", is_missing, none, flags), np.int8, "prediction")
         node("Sigmoid", node("Mul", node("Sub", scores, threshold), sharpness), name="probabilities")
         return {"scores": every, "prediction": (np.int8, [model.outputs]), "probabilities": every}
-    shape = [model.outputs] * (model.outputs > 1)
+    shape = [model.outputs] if model.outputs > 1 else []
     node("Identity", node.reshaped(scores, *shape), name="prediction")
     return {"scores": every, "prediction": (dtype, shape)}

@@ -154,7 +154,8 @@ def _kept(data: DataFile, name: str) -> DataFile:
     """A column of the file's table, one that `convert` dropped, one of its inputs, or a dataset."""
     with open_file(data.path) as file:
         found = path_beside(file, data.x, name)
-        if data.x.table and (name in ((table := open_table(file, data.x.table)).names or ()) or found not in file):
+        table = open_table(file, data.x.table) if data.x.table else None
+        if table and (name in (table.names or ()) or found not in file):
             frame = table.named([name])
         elif found not in file and name in (data.x.names or ()):
             frame = data.x.named([name])

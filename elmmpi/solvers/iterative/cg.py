@@ -138,7 +138,7 @@ class CGState:
         """The way down is cut into as few equal falls as float32 can make, with a measurement after each."""
         start, goal = self.measured_error or self.errors[0], tolerance / _MARGIN
         # Until the first measurement, the gradient carries the rounding of the scores themselves.
-        if self.is_measured or self.errors[-1] <= max(goal, self.reach * (self.measured_error is None)):
+        if self.is_measured or self.errors[-1] <= max(goal, (self.reach if self.measured_error is None else 0.0)):
             return not self.is_measured
         falls = 1 if self.needs_double else max(math.ceil(math.log(goal / start, self.reach)), 1)
         return self.errors[-1] <= start * (goal / start) ** (1 / falls)

@@ -12,8 +12,7 @@ from elmmpi.base.spans import Spans
 from elmmpi.base.wording import listing
 from elmmpi.base.writing import require_apart
 from elmmpi.model.model_file import read_outline, verify_arrays
-from elmmpi.model.neurons.designs import Design
-from elmmpi.model.neurons.groups import Group, GroupSettings, kind_of
+from elmmpi.model.neurons.groups import Group, groups_in, kind_of
 from elmmpi.model.record import Training
 from elmmpi.model.steps.input_steps import InputSteps, StepSettings
 from elmmpi.parallel.team import Team
@@ -53,7 +52,8 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
         _require_mergeable(config, parts)
         checkpointer.request["models"] = [part.training["id"] for part in parts]
         sources = [part.source for part in parts]
-        if not restart and (result := resumed_or_done(context, checkpointer, sources, if_cheap=True)):
+        result = None if restart else resumed_or_done(context, checkpointer, sources, if_cheap=True)
+        if result:
             return result
         files = training_files(context)
         if restart:
@@ -125,15 +125,7 @@ def _open_part(context: Context, checkpointer: Checkpointer, path: Path) -> _Par
     training = training_record(path, outline)
     if "pruning" in outline.record:
         raise InputError(f"{path} is pruned, and only for prediction. Merge the whole networks, and prune the result.")
-    designs = training.get("designs") or [None] * len(training["groups"])
-    groups = [
-        Group(
-            GroupSettings(**{key: group[key] for key in group if key != "stream"}),
-            group["stream"],
-            Design.from_json(design) if design else None,
-        )
-        for group, design in zip(training["groups"], designs, strict=True)
-    ]
+    groups = groups_in(training)
     if source := state_of(path, outline):
         require_other_state(checkpointer, source)
         groups = list(source.run.groups)  # these know where a file of neurons is
@@ -178,5 +170,5 @@ def _require_mergeable(config: Config, parts: Sequence[_Part]) -> None:
 
 
 def _data_of(part: _Part) -> str:
-    faded = "faded " * any(file.get("fade", 1) != 1 for file in part.training["files"])
+    faded = "faded " if any(file.get("fade", 1) != 1 for file in part.training["files"]) else ""
     return f"{part.training['rows']:,} {faded}rows of {listing((file['path'] for file in part.training['files']), 3)}"

@@ -128,7 +128,7 @@ def explain(error: ValidationError, tree: dict[str, Any]) -> str:
     if fault["type"] == "missing":
         return f"the key '{'.'.join([*path, str(fault['loc'][-1])])}' is required."
     if fault["type"] == "value_error":
-        return f"{key}{': ' * bool(key)}{fault['ctx']['error']}."
+        return f"{key}{': ' if key else ''}{fault['ctx']['error']}."
     # A key that takes several types has one fault for each.
     wanted = dict.fromkeys(_wanted(other) for other_path, other in faults if other_path == path)
     choices = re.findall(r"'(\w+)'", " ".join(wanted))

@@ -20,7 +20,7 @@ _CLEARLY, _WORTH_SECONDS = 1.25, 2.0
 def stream_bytes(layout: Layout) -> float:
     """What all ranks together receive while streaming."""
     problem = layout.problem
-    columns_of_h = problem.product_bytes * layout.foreign_columns * layout.blocks * (not layout.recomputes)
+    columns_of_h = 0.0 if layout.recomputes else problem.product_bytes * layout.foreign_columns * layout.blocks
     return (
         problem.length * (columns_of_h + problem.item_bytes * (layout.group_size - 1))
         + (layout.shards - 1) * layout.matrix_bytes
@@ -56,7 +56,7 @@ def tree_flops(layout: Layout) -> float:
 
 def checkpoint_cost(layout: Layout, machine: Machine) -> float:
     """The seconds to write the sums, or a factor."""
-    return layout.problem.keeps_state * (layout.matrix_bytes + layout.model_bytes) / machine.disk_bytes
+    return (layout.matrix_bytes + layout.model_bytes if layout.problem.keeps_state else 0) / machine.disk_bytes
 
 
 def seconds(layout: Layout, machine: Machine, output: Output) -> dict[str, float]:
@@ -66,7 +66,9 @@ def seconds(layout: Layout, machine: Machine, output: Output) -> dict[str, float
         problem.rows * machine.read_seconds / layout.ranks, problem.rows * problem.row_bytes / machine.storage_bytes
     )
     activations = FLOPS_FOR_AN_ACTIVATION * problem.activations
-    remade = problem.length * layout.blocks * layout.foreign_columns * problem.remaking_flops * layout.recomputes
+    remade = (
+        problem.length * layout.blocks * layout.foreign_columns * problem.remaking_flops if layout.recomputes else 0.0
+    )
     products = (problem.stream_flops + activations + remade) * problem.product_bytes / 8 / (_STREAM_EFFICIENCY * rate)
     scoring_a_row = problem.neurons * (problem.remaking_flops + 2.0 * problem.outputs)
     if geometry := problem.geometry:  # each response of a filter is also activated, squared and pooled
@@ -96,7 +98,7 @@ def seconds(layout: Layout, machine: Machine, output: Output) -> dict[str, float
 
 def _streaming(layout: Layout, machine: Machine, computing: float) -> float:
     chunks = layout.problem.length / layout.shards / layout.chunk_rows
-    tiles = layout.foreign_columns / layout.tile * (not layout.recomputes)
+    tiles = 0.0 if layout.recomputes else layout.foreign_columns / layout.tile
     messages = chunks * (tiles + 2 * math.log2(layout.group_size))  # the chunk itself, and the vote on a pause
     return _with_messages(layout, machine, computing, stream_bytes(layout), messages)
 

@@ -59,11 +59,11 @@ def _stream(layout: Layout, tiling: Tiling, grid: Grid, rank: int) -> Count:
         items, beside = last_row - first_row, 1 + problem.outputs
         chunks = -(problem.length // -(layout.ranks * max(layout.chunk_rows // size, 1)))
         shared = Count(chunks, (items - (own_last - own_first)) * problem.row_bytes)
-    made = own + foreign * layout.recomputes
+    made = own + (foreign if layout.recomputes else 0)
     panels, slots, slot = schedule.buffers(layout.chunk_rows, problem.product_bytes, layout.recomputes)
     return (shared if size > 1 else Count()) + Count(
-        chunks * len(others) * (not layout.recomputes),
-        items * foreign * problem.product_bytes * (not layout.recomputes),
+        0 if layout.recomputes else chunks * len(others),
+        0 if layout.recomputes else items * foreign * problem.product_bytes,
         items * (schedule.products + 2.0 * made * problem.inputs + 2.0 * own * beside),
         problem.product_bytes * (layout.chunk_rows * (panels * own + schedule.width(schedule.held)) + slots * slot),
     )
@@ -112,5 +112,5 @@ def _elimination(tiling: Tiling, grid: Grid, rank: int, part: Upper) -> Count:
         int((above_row - start - has_column * own_rows).sum()) + len(diagonals),
         int(8 * (foreign_height @ widths[needed] + np.square(widths[diagonals]).sum())),
         float(flops.sum() + (on_the_diagonal * (rows[:, None] == columns)).sum()),
-        int(2 * 8 * widths.max() * widths[needed].sum()) * (grid.shape != (1, 1)),
+        (int(2 * 8 * widths.max() * widths[needed].sum()) if grid.shape != (1, 1) else 0),
     )

@@ -35,10 +35,10 @@ class Needs:
 
 def general_script(command: str, usage: str, gpu: bool = False) -> str:
     """A script that takes the command's arguments from sbatch. tools/write_jobs.py puts these in jobs/."""
-    usage = f"Usage: sbatch [--ntasks=N] [--time=T] jobs/{command}{'-gpu' * gpu}.sbatch {usage}"
+    usage = f"Usage: sbatch [--ntasks=N] [--time=T] jobs/{command}{'-gpu' if gpu else ''}.sbatch {usage}"
     more = f"{_ONE_GPU}\n#SBATCH --mem-per-cpu=8G" if gpu else "##SBATCH --mem-per-cpu=2G"
     size = {"RANKS": 4 if gpu else 8, "THREADS": 4 if gpu else 1, "TIME": "04:00:00", "LEAD": _LEAD_SECONDS}
-    arguments = 'set -- --set layout.device=gpu "$@"\n' * gpu
+    arguments = 'set -- --set layout.device=gpu "$@"\n' if gpu else ""
     return _filled(USAGE=usage, COMMAND=command, **size, MORE=more, PYTHON="python", ARGUMENTS=arguments)
 
 
@@ -46,7 +46,10 @@ def sized_script(arguments: Sequence[str], ranks: int, threads: int, hosts: int 
     """A script for one training run, with room to spare in time and memory. A longer run than a day requeues."""
     lead = min(_LEAD_SECONDS + 2 * int(needs.checkpoint_seconds), _LONGEST_LEAD)
     hours, minutes = divmod(min(12 + math.ceil((2 * needs.seconds + lead) / 60), _LONGEST_MINUTES), 60)
-    more = [f"#SBATCH --mem-per-cpu={math.ceil(needs.asked_memory / 2**20 / threads)}M", *[_ONE_GPU] * needs.gpu]
+    more = [
+        f"#SBATCH --mem-per-cpu={math.ceil(needs.asked_memory / 2**20 / threads)}M",
+        *([_ONE_GPU] if needs.gpu else []),
+    ]
     return _filled(
         USAGE="Written by elmmpi plan. Submit it with sbatch; arguments after its name go to train.",
         COMMAND="train",

@@ -114,7 +114,7 @@ class Layout:
         slots = 1 if self.recomputes else panel_slots(value_bytes * self.chunk_rows * self.tile)
         panels = self.block_width * (1 if self.recomputes else min(self.blocks, 2))
         columns = panels + held + min(foreign - held, slots * self.tile)
-        layer = 8 * (problem.inputs + 1) * foreign * self.recomputes
+        layer = 8 * (problem.inputs + 1) * foreign if self.recomputes else 0.0
         row = 3 * (value_bytes * problem.inputs + 8 * problem.y_width) + (8 + value_bytes % 8) * problem.outputs
         return self.chunk_rows * (value_bytes * columns + row) + layer + problem.band_bytes
 
@@ -124,7 +124,7 @@ class Layout:
         problem, outputs = self.problem, self.problem.outputs
         blocks = problem.solved_values(self.block_width, self.blocks, math.ceil(problem.neurons / self.group_size))
         under_way = 2 * min(BATCH_VALUES, problem.size * outputs)
-        judging = min(most_scored_rows(outputs), problem.rows // 10) * bool(problem.trials)
+        judging = min(most_scored_rows(outputs), problem.rows // 10) if problem.trials else 0
         judged = outputs if problem.has_classes else 1.5 * outputs + 6 * outputs / self.ranks
         scored = min(self.chunk_rows, judging) * (2 * outputs + 3 * problem.y_width)
         return 8 * (blocks * outputs + max(under_way, scored) + judging * judged)
@@ -137,10 +137,10 @@ class Layout:
         bookkeeping = _BYTES_FOR_A_TILE * (problem.size / self.tile) ** 2 / 2
         arrays = self._array_bytes(self._gram_bytes, self._factor_bytes)
         if self.device != "cpu":  # tiles pass through the host, for a checkpoint or on their way to other ranks
-            moving = 16 * self.tile**2 + (self.ranks > 1) * (self._gram_bytes + self._factor_bytes)
+            moving = 16 * self.tile**2 + (self._gram_bytes + self._factor_bytes if self.ranks > 1 else 0.0)
             if self.device == "gpu":  # PyTorch rounds each pinned block up to a power of two, and keeps it
                 moving *= 2 ** math.ceil(math.log2(self.tile**2)) / self.tile**2
-            arrays = self._array_bytes(0, moving) + (self.device != "gpu") * self._device_bytes
+            arrays = self._array_bytes(0, moving) + (self._device_bytes if self.device != "gpu" else 0.0)
         training = max(bookkeeping + arrays, problem.pilots.memory if problem.pilots else 0)
         return int(self.sizes.program_bytes + reading + training)
 
@@ -152,8 +152,8 @@ class Layout:
     @property
     def _device_bytes(self) -> float:
         """PyTorch's triangular routines make copies of a tile, and a convolution holds patches and responses."""
-        piece = 8 * min(DEVICE_H_VALUES, self.chunk_rows * self.problem.neurons) * bool(self.problem.passes)
-        piece += 24 * DEVICE_PIECE_VALUES * bool(self.problem.geometry)
+        piece = 8 * min(DEVICE_H_VALUES, self.chunk_rows * self.problem.neurons) if self.problem.passes else 0
+        piece += 24 * DEVICE_PIECE_VALUES if self.problem.geometry else 0
         return self._array_bytes(self._gram_bytes, self._factor_bytes) + 32 * self.tile**2 + piece
 
     @property
@@ -177,7 +177,7 @@ class Layout:
 
     @property
     def model_bytes(self) -> int:
-        novelty = NOVELTY_PROBES * bool(self.problem.trials)
+        novelty = NOVELTY_PROBES if self.problem.trials else 0
         return 8 * self.problem.neurons * (self.problem.inputs + 1 + self.problem.outputs + novelty)
 
     @property
@@ -189,7 +189,7 @@ class Layout:
     @property
     def peak_state_bytes(self) -> int:
         """Each checkpoint is written beside the last: sums beside sums and a factor, or a factor beside those two."""
-        return self.problem.keeps_state * (2 * (self._sums_bytes + self._record_bytes) + self.matrix_bytes)
+        return 2 * (self._sums_bytes + self._record_bytes) + self.matrix_bytes if self.problem.keeps_state else 0
 
     @property
     def _sums_bytes(self) -> int:
@@ -202,7 +202,7 @@ class Layout:
         """At most: the scan's sample, the input steps, the judging rows' errors, and the iterative method's vectors."""
         problem, width = self.problem, self.problem.raw_inputs + self.problem.y_width + 8
         values = min(problem.rows * width, most_sampled_values(width, bool(problem.pilots))) + 128 * problem.inputs
-        values += 4 * min(problem.rows, most_scored_rows(problem.outputs)) * problem.outputs * bool(problem.trials)
+        values += 4 * min(problem.rows, most_scored_rows(problem.outputs)) * problem.outputs if problem.trials else 0
         values += problem.progress_values
         return _SMALL_FILES_BYTES + 8 * (values + problem.neurons * (2 * problem.outputs + 2))
 

@@ -216,7 +216,7 @@ def _rows_to_leave_out(run: Run, table: Table, search: Search) -> tuple[Chunk, n
     _, first, which, counts = np.unique(
         hash_numbers(copied), return_index=True, return_inverse=True, return_counts=True
     )
-    are_copies = len(first) < len(which) and not by_chance(copied, (counts[which] - 1).mean() / len(which))
+    are_copies = len(first) < len(which) and not by_chance(copied, len(which), (counts[which] - 1).mean())
     originals = first[which] if are_copies else np.arange(len(values))
     if search.groups is None:
         distinct, place = np.unique(originals, return_inverse=True)

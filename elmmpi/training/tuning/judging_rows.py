@@ -181,8 +181,8 @@ class Judging:
             search = replace(search, source="held-out", rows=held, judging=self._judging_among(held))
         if not search.judging:
             raise NoJudges(
-                "No row can judge, because those that would have shaped the hidden layer. Give data.validation with "
-                "other rows, or train afresh."
+                "No row can judge, because all that could have also shaped the hidden layer. Give data.validation "
+                "with other rows, or train afresh."
             )
         return search
 
@@ -219,15 +219,38 @@ class Judging:
 
     def _held_out(self, share: float, most: int) -> Spans:
         if self._data.hold_out == "last" and (last := last_rows(self.rows, self._most)):
-            return last
+            return self._with_copies_if_most(last)
         if self._data.train.group:
-            return self._with_every_class(self._grouping.held_out(min(int(share * spans.total(self.rows)), most)))
-        if spans.shared(self.rows, self._newest) and (newest := spans.total(self._newest)) < self._run.rows:
+            return self._with_copies_if_most(self._with_every_class(self._groups(share, most)))
+        newest = spans.total(self._newest)
+        if spans.shared(self.rows, self._newest) and newest < self._run.rows:
             share, stood_for = max(share, min(_LEAST_NEWEST_ROWS / newest, 1 / 3)), newest
         else:
             stood_for = self._run.rows
         share = min(share, most / stood_for)
         return self._with_every_class(self._copies.held_together(self._blocks(share, stood_for), self._eligible, share))
+
+    def _groups(self, share: float, most: int) -> Spans:
+        """They are chosen among the newest rows, and leave the older files too."""
+        freshest = max(file.fade for file in self._run.files)
+        newest = {file.digest for file in self._run.files if file.fade == freshest} & self._found.by_digest.keys()
+        at_hand = {digest: self._found.by_digest[digest] for digest in newest or self._found.by_digest}
+        among = Grouping(self._context, self._run.files, at_hand)
+        held = among.held_out(min(int(share * spans.total(among.rows)), most))
+        return held if among.rows == self.rows else self._grouping.with_whole_groups(held)
+
+    def _with_copies_if_most(self, held: Spans) -> Spans:
+        """Too few rows would be left to judge, so their copies are held out too, if that leaves enough to fit."""
+        judging = spread_blocks(held, self._most)
+        if 4 * spans.total(self._without_copies(judging, held)) >= spans.total(judging):
+            return held
+        with_copies = self._copies.with_copies(held)
+        return with_copies if 3 * spans.total(with_copies) < 2 * spans.total(self.rows) else held
+
+    def _without_copies(self, judging: Spans, held: Spans) -> Spans:
+        probe = self._copies.keyed(judging)
+        copied = probe.places[self._copies.elsewhere(probe, apart=held)]
+        return spans.without(judging, spans.of_members(copied.tolist()))
 
     def _blocks(self, share: float, stood_for: int) -> Spans:
         """The same share of the files that have taught, among their spared rows, as of the others."""
@@ -273,9 +296,7 @@ class Judging:
         judging = spread_blocks(spans.shared(held, self._eligible), self._most)
         if not self._data.kept_apart:  # copies have been held out together
             return judging
-        probe = self._copies.keyed(judging)
-        copied = probe.places[self._copies.elsewhere(probe, apart=held)]
-        return spans.without(judging, spans.of_members(copied.tolist())) if len(copied) < len(probe.places) else judging
+        return self._without_copies(judging, held) or judging  # rows that recur all over the table will do so again
 
     def _unseen(self, validation: Table) -> Spans:
         """The validation rows that are no copies of training rows, or none if most are."""

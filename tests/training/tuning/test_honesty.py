@@ -155,3 +155,29 @@ def test_new_patients_of_a_rare_illness_beat_the_base_rate():
     (x, y, who), (new, truth, _) = patients(40, 50), patients(800, 3)
     found = ELMClassifier(100).fit(x, y, groups=who).predict_proba(new)
     assert log_loss(truth, found) < log_loss(truth, np.full(len(truth), 0.1))
+
+
+@pytest.mark.parametrize(("columns", "levels"), [(6, 4), (12, 2)])
+def test_copies_of_rows_with_few_values_are_not_taken_for_chance(columns, levels):
+    random = np.random.default_rng(0)
+    x, y = random.integers(levels, size=(500, columns)), random.integers(2, size=500)
+    model = ELMClassifier(600).fit(np.tile(x, (4, 1)), np.tile(y, 4)).model_
+    assert model.record["tuning"]["size_curve"][-1]["error"] > 0.35
+
+
+@pytest.mark.parametrize("key", ["data.hold_out=last", "data.train.group=who", "data.hold_out=spread"])
+def test_intervals_cover_where_every_row_has_a_copy_that_went_through_float32(regression, key):
+    x, y = rows(1000, 0)
+    twice = (np.concatenate([part, part.astype(np.float32)]) for part in (x, y))
+    regression.data("a.h5", *twice, who=np.arange(2000) // 10)
+    regression.train("--set", key, "--set", "network.neurons=800")
+    assert 0.85 < coverage(elmmpi.load(regression.model), *rows(5000, 9)) < 0.96
+
+
+def test_after_fading_the_groups_of_the_newest_file_judge(regression):
+    regression.data("a.h5", *rows(6000, 0), who=np.arange(6000) // 5)
+    regression.config("?.h5", 100, "regression", solver={}, data__train__group="who").train()
+    regression.data("b.h5", *rows(2400, 1, noise=2), who=np.arange(2400) // 200 + 5000)
+    regression.run("update", "--fade", 0.5).ok()
+    model = elmmpi.load(regression.model)
+    assert held_out(model, 8400)[6000:].sum() == 600 and 0.86 < coverage(model, *rows(5000, 9, noise=2)) < 0.94

@@ -86,8 +86,10 @@ class _PlainParser:
     def parse(self, block: bytes) -> tuple[np.ndarray, dict[int, pa.Array]] | None:
         """The numbers and the texts, unless pyarrow might read them otherwise."""
         dialect, count, textual = self._dialect, len(self._numeric), self._textual
-        if not block.isascii() and _QUOTE_BEHIND_NO_BREAK.search(block := decode(block).encode()):
-            return None
+        if not block.isascii():
+            block = decode(block).encode()
+            if _QUOTE_BEHIND_NO_BREAK.search(block):
+                return None
         block = single_spaced(block) if dialect.separator == " " else block
         has_quotes = b'"' in block
         odd_quotes = b'="', f'{dialect.separator} "'.encode()

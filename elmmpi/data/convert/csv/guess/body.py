@@ -66,7 +66,7 @@ class _Column:
         alike = min(self._unique - (own == 1), self._styles[_style(cell)] - own)
         without_digits = self._styles[False, False] + self._styles[False, True] - own
         is_among_ids = not (has_digits or without_digits) and rows >= series.ENOUGH_ROWS
-        return _WORD * is_among_ids - log10((alike + 1) / (rows + 2))
+        return (_WORD if is_among_ids else 0) - log10((alike + 1) / (rows + 2))
 
 
 class Body:

@@ -44,8 +44,13 @@ def find_header(sample: Sample, body: Body) -> Header | None:
     if not candidates:
         return None
     header = _best(candidates, sample, body)
-    if other := None if sample.options.header else _what_else_it_could_be(header, sample, body):
-        hint = f" If the header is below it, give --skip-lines {header.line.number}." * (header is not candidates[-1])
+    other = None if sample.options.header else _what_else_it_could_be(header, sample, body)
+    if other:
+        hint = (
+            f" If the header is below it, give --skip-lines {header.line.number}."
+            if header is not candidates[-1]
+            else ""
+        )
         raise InputError(
             f"{sample.place(header.line)} could be a header or {other}. Say which, with --header or --no-header.{hint}"
         )

@@ -60,7 +60,8 @@ def _fit_of(lines: list[Line], commas_are_decimal: bool) -> _Fit:
     rows = lines[len(lines) // 2 :]
     cells = [cell for line in rows for cell in line.cells[:_JUDGED_CELLS] if cell]
     numbers = list(filter(is_number, cells))
-    if not cells or ((width := usual_width(rows)) == 1 and not (commas_are_decimal and numbers == cells)):
+    width = usual_width(rows) if cells else 0
+    if not cells or (width == 1 and not (commas_are_decimal and numbers == cells)):
         return _Fit()
     share = sum(len(line.cells) == width for line in rows) / len(rows)
     fits = [len(line.cells) == width for line in lines if not line.is_marked]
