@@ -27,7 +27,7 @@ elmmpi() { forward 1 "$@"; }
 python() { forward 1 "${2#elmmpi.}" "${@:3}"; }
 mpirun() { if [[ $3 == python ]]; then forward $2 "${5#elmmpi.}" "${@:6}"; else forward $2 "${@:4}"; fi; }
 """
-WITH_REAL_LAUNCHES = "cluster.md"
+WITH_REAL_LAUNCHES = "hpelm.md"
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from elmmpi.linalg.tiles.tiled import TiledMatrix
 
 # Among gains this close, the first neuron wins. Rounding, which follows the ranks, must not decide.
 _TIE = 1e-7
+"""Among gains this close the first is taken, so that rounding, and with it the number of ranks, does not decide."""
 
 
 class Selection:

@@ -44,6 +44,7 @@ from elmmpi.training.tuning.judging_rows import Judging, validation_stamp
 
 _MOST_SETBACKS = 3
 _MOST_CANCELLATION, _MOST_IN_FLOAT32 = 1e5, 8.0
+"""How many times what is left of a sum may have been subtracted, since the rounding of all of it stays."""
 
 
 @dataclass(frozen=True)

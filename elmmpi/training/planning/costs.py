@@ -10,7 +10,7 @@ from elmmpi.training.planning.machine import Machine
 from elmmpi.training.planning.sizing import solved_by, solver_of
 
 # The shares of the dgemm rate that the two phases reach, and what goes with each response of a filter and each start.
-_STREAM_EFFICIENCY, _SOLVE_EFFICIENCY = 0.9, 0.75
+_STREAM_EFFICIENCY, _SOLVE_EFFICIENCY = 0.9, 0.75  # the shares of dgemm's rate that their products reach
 _FLOPS_FOR_A_RESPONSE = 300
 _START_SECONDS = 1.0
 
