@@ -36,3 +36,9 @@ def stop_at(monkeypatch):
 
     yield arm
     launcher._asked.clear()
+
+
+@pytest.fixture
+def all_cores(monkeypatch):
+    """Runs choose their threads, as they do for users."""
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)

@@ -15,6 +15,7 @@ def test_the_shipped_configs_load(path):
 
 
 @pytest.mark.launches
+@pytest.mark.stress
 def test_fetched_data_feeds_the_papers_tables(tmp_path):
     x, y = classes(300, inputs=256)
     for name in ("usps.bz2", "usps.t.bz2"):

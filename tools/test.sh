@@ -8,8 +8,10 @@ cd "$root"
 # Open MPI refuses root, and more ranks than cores, unless told otherwise.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
 export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-# Several tests run at once, and idle BLAS threads would spin on each other's cores.
-export OPENBLAS_THREAD_TIMEOUT=18
+# Several tests run at once, and idle BLAS threads or ranks would spin on each other's cores. The tests of threads lift
+# the limit.
+export OPENBLAS_THREAD_TIMEOUT=18 OPENBLAS_NUM_THREADS=1
+export MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=20
 
 (($# == 0)) || exec python -m pytest "$@"
 ruff check .

@@ -43,6 +43,7 @@ def test_a_second_job_on_the_same_output_is_refused(long_work):
     long_work.assert_exact()
 
 
+@pytest.mark.stress
 def test_killed_runs_end_at_the_optimum():
     assert "All 3 reruns" in launch(python(1, ROOT / "tools" / "kill_runs.py", "--kills", 3), timeout=280).ok().out
 

@@ -18,6 +18,7 @@ def test_a_signalled_job_requeues_itself_and_ends_with_the_same_model(long_work,
         job=$(sbatch --parsable --ntasks=2 --output=log $JOBS/train.sbatch config.yaml --restart)
         until grep -qs sums- model.state/manifest.json; do sleep 0.05; done
         scancel --signal=USR1 $job
+        sed -i 's/chunk_rows: .*/chunk_rows: 999/' config.yaml
         while [[ -n $(squeue -h) ]]; do sleep 0.2; done"""
     rig("with-slurm", script, long_work.folder).ok()
     log = (long_work.folder / "log").read_text()
@@ -38,7 +39,7 @@ def test_a_cancelled_job_keeps_its_checkpoint_and_stays_cancelled(long_work, rig
     long_work.assert_exact()
 
 
-def test_the_planned_script_and_the_siblings_run(work, rig):
+def test_the_planned_script_and_the_siblings_run(work, rig, all_cores):
     work.data("it's $b.h5", *classes(40, seed=1))
     script = (
         work.run("plan", "--ranks", 2, "--threads", 2, "--sbatch", "--set", "output.model=first $(one).h5").ok().out

@@ -10,6 +10,8 @@ from elmmpi.parallel import launcher, resources
 from elmmpi.parallel.team import Team
 from tests.support import ROOT, launch, python
 
+pytestmark = pytest.mark.usefixtures("all_cores")
+
 NO_MPI = "import sys; sys.modules['mpi4py'] = None; from elmmpi.__main__ import main; sys.exit(main(sys.argv[1:]))"
 SLURM_SHELL = {"SLURM_STEP_NUM_TASKS": "4", "PMI_SIZE": "4", "PMI_RANK": "0", "SLURM_PTY_PORT": "1234"}
 ONE_TASK_STEP = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "1"}

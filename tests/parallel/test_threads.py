@@ -7,6 +7,8 @@ from threadpoolctl import threadpool_info
 from elmmpi.parallel import launcher, resources
 from tests.support import launch, python
 
+pytestmark = pytest.mark.usefixtures("all_cores")
+
 
 def test_workers_use_one_thread_each_also_in_openmp_and_the_callers_limits_come_back():
     program = """

@@ -113,7 +113,7 @@ def test_input_steps(work, keys):
     assert_exact(work)
 
 
-def test_a_learnt_layer_with_a_chosen_ridge(work):
+def test_a_learnt_layer_with_a_chosen_ridge(all_cores, work):
     work.data("a.h5", *classes(2500))
     configure(work, task="classification", network__init="auto", solver__ridge="auto").train()
     assert_exact(work)

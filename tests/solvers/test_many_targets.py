@@ -50,6 +50,7 @@ def test_a_new_class_finds_its_place_among_sums_that_lie_beside_the_matrix(work,
 
 
 @pytest.mark.launches
+@pytest.mark.stress
 @pytest.mark.parametrize("shards", [1, 2])
 def test_ranks_share_thousands_of_them(work, shards):
     work.data("a.h5", *field(1601, 2101))

@@ -5,7 +5,7 @@ import pytest
 from tests.support import classes, launch, python
 
 COUNTED = """
-import sys, tracemalloc
+import sys, time, tracemalloc
 import elmmpi
 from elmmpi.parallel.world import world
 
@@ -17,6 +17,9 @@ for ranks in (1, 2, 4):
         elmmpi.fit("config.yaml", some)
         sys.stdout.write(f"{ranks}:{tracemalloc.get_traced_memory()[1]};")
         tracemalloc.stop()
+    done = comm.Ibarrier()
+    while not done.Test():
+        time.sleep(0.01)
 """
 
 

@@ -13,6 +13,8 @@ from elmmpi.training import publishing
 from tests.support import classes, finish, python, start, targets
 from tools.bench.reference import ACTIVATIONS
 
+pytestmark = pytest.mark.usefixtures("all_cores")
+
 EVERY_ACTIVATION = [{"neurons": 7, "activation": name, "init": "uniform"} for name in ACTIVATIONS]
 
 

@@ -1,9 +1,12 @@
 import numpy as np
+import pytest
 import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
 
 from elmmpi.linalg.backends import blas
+
+pytestmark = pytest.mark.usefixtures("all_cores")
 
 orders = st.sampled_from("CF")
 sizes = st.integers(0, 6)

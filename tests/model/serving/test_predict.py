@@ -13,6 +13,8 @@ from elmmpi.model.serving import predict
 from elmmpi.model.serving.outputs import would_change, would_lose
 from tests.support import classes, targets
 
+pytestmark = pytest.mark.usefixtures("all_cores")
+
 
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:

@@ -60,6 +60,7 @@ assert main(["grow", "config.yaml", "--to", "577"]) == 0
 
 @pytest.mark.launches
 @pytest.mark.mpich_only
+@pytest.mark.stress
 def test_32_ranks_train_grow_and_resume_exactly(work):
     work.data("a.h5", *targets(2003, outputs=1))
     work.config(neurons=431, task="regression", layout__chunk_rows=300)

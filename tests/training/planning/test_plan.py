@@ -13,6 +13,8 @@ from elmmpi.training.state.folder import StateFolder
 from tests.support import ROOT, classes, targets
 from tools.write_jobs import USAGES
 
+pytestmark = pytest.mark.usefixtures("all_cores")
+
 
 def figures(work, *words):
     return json.loads(work.run("plan", "--json", *words).ok().out)
