@@ -156,10 +156,11 @@ def _require_mergeable(config: Config, parts: Sequence[_Part]) -> None:
                 f"{_data_of(part)}. Only networks of the same rows can be merged; update adds rows to one."
             )
         if not first.steps.equals_to_rounding(part.steps):
+            own, theirs = first.training["scale"], part.training["scale"]
+            how = f"though both as {own}" if own == theirs else f"as {own} and {theirs}"
             raise InputError(
-                f"{first.path} and {part.path} scale their inputs differently, as {first.training['scale']} and "
-                f"{part.training['scale']}. Train both with one data.scale and data.convolve, on the same files "
-                "from the start."
+                f"{first.path} and {part.path} scale their inputs differently, {how}. Train both with one data.scale "
+                "and data.convolve, on the same files from the start."
             )
         for group in part.groups:
             if (owner := owners.setdefault((kind_of(group.settings), group.stream), part)) is not part:

@@ -109,10 +109,10 @@ class _Candidates:
 
     @property
     def chosen(self) -> np.ndarray:
-        """(c,). Among equals it is the largest."""
+        """(c,). Among equals, a shared ridge is the first that was tried, and a target's own is the largest."""
         if self._fixed:
             return np.array(self._fixed)
-        ridges = sorted(self.points, reverse=True)
+        ridges = sorted(self.points, reverse=True) if self.is_per_target else list(self.points)
         return np.broadcast_to(np.take(ridges, np.argmin(list(map(self.losses, ridges)), axis=0)), self._outputs)
 
     def attempt(self, ridge: float) -> None:

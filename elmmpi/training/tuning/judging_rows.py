@@ -33,6 +33,7 @@ _MOST_VALUES_TO_CROSS_VALIDATE = 2**24
 _HELD_SHARE, _SPARED_SHARE_OF_A_SHORT_TABLE = 0.1, 0.25
 _ROWS_TO_RECALIBRATE, _LEAST_NEWEST_ROWS = 3000, 200
 _TRIED_OF_A_CLASS = 16
+_LEAST_UNTAUGHT_ROWS = 50
 
 
 class NoJudges(InputError):
@@ -178,11 +179,14 @@ class Judging:
         else:
             is_renewal = not choose and self._run.tuning is not None
             held = self._held_out(_HELD_SHARE, min(self._most, _ROWS_TO_RECALIBRATE) if is_renewal else self._most)
-            search = replace(search, source="held-out", rows=held, judging=self._judging_among(held))
+            untaught = spans.total(spans.shared(held, self._run.untaught))
+            are_enough = untaught >= min(_LEAST_UNTAUGHT_ROWS, spans.total(held) / 2)  # or the error would be chance
+            judging = self._judging_among(held) if are_enough else []
+            search = replace(search, source="held-out", rows=held, judging=judging)
         if not search.judging:
             raise NoJudges(
-                "No row can judge, because all that could have also shaped the hidden layer. Give data.validation "
-                "with other rows, or train afresh."
+                "No row can judge, or too few, because those that would have also shaped the hidden layer. Give "
+                "data.validation with other rows, or train afresh."
             )
         return search
 

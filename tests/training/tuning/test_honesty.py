@@ -181,3 +181,9 @@ def test_after_fading_the_groups_of_the_newest_file_judge(regression):
     regression.run("update", "--fade", 0.5).ok()
     model = elmmpi.load(regression.model)
     assert held_out(model, 8400)[6000:].sum() == 600 and 0.86 < coverage(model, *rows(5000, 9, noise=2)) < 0.94
+
+
+def test_a_handful_of_last_rows_that_have_not_taught_state_no_error(regression):
+    regression.data("a.h5", *rows(300, 0))
+    regression.config(task="regression", solver={}, network__init="pairs").train()
+    regression.run("update", "--retune", "--set", "data.hold_out=last").refused("too few", "train afresh")

@@ -299,3 +299,10 @@ def test_a_refused_file_is_left_closed(work):
         elmmpi.fit(work.path)
     work.data("a.h5", *classes(50))
     assert refusal.traceback and elmmpi.fit(work.path).outputs == 3
+
+
+def test_a_constant_target_keeps_the_first_ridge_that_was_tried(work):
+    work.data("a.h5", work.rows["a.h5"][0], np.ones(211))
+    said = work.config(task="regression", solver={}).train().err
+    tried = [float(line.split()[2]) for line in said.splitlines() if line.startswith("Tune     ridge")]
+    assert elmmpi.load(work.model).ridge == pytest.approx(tried[0], rel=0.01) and tried[0] < max(tried)
