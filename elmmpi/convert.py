@@ -41,10 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             from elmmpi.data.convert.converter import convert
         from elmmpi.base.wording import render
         from elmmpi.data.convert.converted_file import Split
-
-        split = Split(arguments.test_fraction, arguments.seed, arguments.test_last) if arguments.test_fraction else None
         from elmmpi.model.serving.inputs import like_of
 
+        split = Split(arguments.test_fraction, arguments.seed, arguments.test_last) if arguments.test_fraction else None
         like = like_of(arguments.like) if arguments.like else None
         return render(convert(conversion_from(arguments), arguments.out, like, split))
 

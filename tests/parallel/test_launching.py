@@ -142,3 +142,15 @@ def test_an_inherited_memory_variable_does_not_shrink_the_job(monkeypatch):
         monkeypatch.setenv("SLURM_MEM_PER_CPU", str(per_cpu))
         found = resources.survey(Team())
         assert (found.memory / 2**20, found.memory_source) == expected
+
+
+def test_hdf5_needs_no_extra(work):
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["pyarrow", "matplotlib", "onnx", "onnxruntime", "sklearn", "pandas", "torch"]))
+from elmmpi.__main__ import main
+for command in sys.argv[1:]:
+    assert main(command.split()) == 0, command"""
+    training = ["plan", "train", "grow --to 30", "update --retune", "prune --to 5 --out small.h5"]
+    using = ["info model.h5", "predict model.h5 a.h5 --out p.csv", "evaluate model.h5 a.h5"]
+    launch(python(1, "-c", program, *(f"{words} config.yaml" for words in training), *using), work.folder).ok()

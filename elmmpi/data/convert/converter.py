@@ -1,6 +1,6 @@
 """Turning tables into one HDF5 file, in bounded memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,21 +13,12 @@ from elmmpi.base.writing import replacing, require_output
 from elmmpi.data.convert.converted_file import ConvertedFile, Split, is_converted
 from elmmpi.data.convert.encoder import Encoder, RecipeOutgrown
 from elmmpi.data.convert.formats import open_sheets
-from elmmpi.data.convert.options import Choices, Conversion
+from elmmpi.data.convert.options import Choices, Conversion, Like
 from elmmpi.data.convert.roles import ColumnPlaces, find_column, locate
 from elmmpi.data.convert.sheet import Sheet
 from elmmpi.data.labels import MOST_CLASSES
 from elmmpi.data.signature import Column, Recipe
 from elmmpi.parallel.console import Console
-
-
-@dataclass(frozen=True)
-class Like:
-    """A file whose columns are to be made again."""
-
-    path: Path
-    recipe: Recipe
-    group: str
 
 
 def convert(conversion: Conversion, out: Path, like: Like | None = None, split: Split | None = None) -> Lines:

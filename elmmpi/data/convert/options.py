@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+
+from elmmpi.data.signature import Recipe
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,12 @@ class Conversion:
     text: TextOptions
     choices: Choices
     policy: Policy
+
+
+@dataclass(frozen=True)
+class Like:
+    """A file whose columns are to be made again."""
+
+    path: Path
+    recipe: Recipe
+    group: str

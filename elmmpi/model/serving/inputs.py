@@ -14,8 +14,7 @@ from elmmpi.base import paths
 from elmmpi.base.errors import InputError, needing_extra
 from elmmpi.base.wording import joined, listing
 from elmmpi.base.writing import writing
-from elmmpi.data.convert.converter import Like
-from elmmpi.data.convert.options import Conversion, Policy, TextOptions
+from elmmpi.data.convert.options import Conversion, Like, Policy, TextOptions
 from elmmpi.data.data_file import DataFile, require_complete
 from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.hdf5.datasets import RECIPE, path_beside, side_by_side
