@@ -135,7 +135,8 @@ class Judging:
         self.table, self.rows = table_at_hand(context, run, found, () if self._data.train.group else sources)
         self._copies = Copies(context.team, self.table, self.rows)
         freshest = max(file.fade for file in run.files)
-        self._newest = rows_of(run.files, {file.digest for file in run.files if file.fade == freshest})
+        self._newest_files = {file.digest for file in run.files if file.fade == freshest}
+        self._newest = rows_of(run.files, self._newest_files)
         self._most = most_scored_rows(run.encoding.outputs)
 
     @property
@@ -236,8 +237,7 @@ class Judging:
 
     def _groups(self, share: float, most: int) -> Spans:
         """They are chosen among the newest rows, and leave the older files too."""
-        freshest = max(file.fade for file in self._run.files)
-        newest = {file.digest for file in self._run.files if file.fade == freshest} & self._found.by_digest.keys()
+        newest = self._newest_files & self._found.by_digest.keys()
         at_hand = {digest: self._found.by_digest[digest] for digest in newest or self._found.by_digest}
         among = Grouping(self._context, self._run.files, at_hand)
         held = among.held_out(min(int(share * spans.total(among.rows)), most))
