@@ -8,7 +8,7 @@ import numpy as np
 from elmmpi.base import spans
 from elmmpi.base.spans import Spans
 from elmmpi.data.holdout import spread_blocks
-from elmmpi.data.summaries import hash_numbers, uniform_hash
+from elmmpi.data.summaries import KEPT_KEYS, Content, hash_numbers, uniform_hash
 from elmmpi.data.table import Rows, Table
 from elmmpi.parallel.team import Team
 
@@ -45,6 +45,13 @@ class Copies:
     def elsewhere(self, probe: Keyed, apart: Spans) -> np.ndarray:
         """Flags of the probe's rows that have a copy outside `apart`, which chance does not explain."""
         return self._recurring(probe, spans.without(self._rows, apart), least=1)
+
+    def recur_in(self, keys: np.ndarray, gone: Content, least_share: float) -> bool:
+        """Whether over that share of the rows with these keys have a copy in a file that cannot be read."""
+        known = np.array(gone.least_keys, np.uint64)
+        keys = keys[keys <= known[-1]] if len(known) == KEPT_KEYS else keys
+        share = np.isin(keys, known).mean() if len(keys) else 0
+        return share > least_share and not self._team.on_root(lambda: by_chance(self._values(), gone.kept, share))
 
     def held_together(self, held: Spans, among: Spans, share: float) -> Spans:
         """The rows that occur once stay as they are `held`. Of the others a `share` is taken, each with all copies.
@@ -134,6 +141,13 @@ def what_is_copied(rows: Rows) -> np.ndarray:
     """
     assert rows.y is not None
     return (rows.x if rows.y.ndim == 1 else np.hstack([rows.x, rows.y])).astype(np.float32)
+
+
+def least_keys(rows: Rows, so_far: tuple[int, ...]) -> tuple[int, ...]:
+    """Those that may enter a `Content`."""
+    keys = hash_numbers(what_is_copied(rows))
+    keys = keys[keys < np.uint64(so_far[-1])] if len(so_far) == KEPT_KEYS else keys
+    return tuple(np.unique(keys)[:KEPT_KEYS].tolist())
 
 
 def by_chance(values: np.ndarray, rows: int, equals: float) -> bool:

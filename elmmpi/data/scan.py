@@ -9,6 +9,7 @@ import numpy as np
 from elmmpi.base import spans
 from elmmpi.base.errors import ElmError, InputError
 from elmmpi.base.spans import Spans
+from elmmpi.data.copies import least_keys
 from elmmpi.data.labels import MOST_CLASSES, Label
 from elmmpi.data.summaries import Content, Moments, Sample, merged, pooled, positioned, row_hashes, thinned
 from elmmpi.data.table import Block, Table
@@ -75,9 +76,9 @@ class Scan:
         of_x, of_rows = row_hashes(block.rows)
         digest, row_sum = int(positioned(of_rows, block.start).sum()), int(of_rows[counts].sum())
         totals = (float(rows.weight.sum()), *(rows.weight @ rows.y).tolist()) if rows.y.ndim == 2 else ()
-        content = mine.content(block.file) + Content(
-            digest, row_sum, len(rows.x), int(block.skipped.sum()), labels, totals
-        )
+        content = mine.content(block.file)
+        keys = least_keys(rows, content.least_keys)
+        content += Content(digest, row_sum, len(rows.x), int(block.skipped.sum()), labels, totals, keys)
         if len(content.labels) > MOST_CLASSES:
             raise InputError(
                 f"{self._table.files[block.file].path} has more than {MOST_CLASSES:,} different labels. "

@@ -15,6 +15,7 @@ from elmmpi.data.labels import Label
 from elmmpi.data.table import Rows
 
 _WORD = 2**64
+KEPT_KEYS = 128
 
 _MOST_ROWS = 4096
 _MOST_VALUES = 2**22
@@ -36,6 +37,8 @@ class Content:
     """Each label, with the weight of its rows."""
     totals: tuple[float, ...] = ()
     """Where there are targets: the weight of the rows, and then each target's weighted sum."""
+    least_keys: tuple[int, ...] = ()
+    """Of those by which copies are known. They are a fair sample, and stand for the rows once the file is gone."""
 
     def __add__(self, other: "Content") -> "Content":
         labels = dict(self.labels)
@@ -48,6 +51,7 @@ class Content:
             self.skipped + other.skipped,
             tuple(labels.items()),
             tuple(map(sum, zip_longest(self.totals, other.totals, fillvalue=0.0))),
+            tuple(sorted({*self.least_keys, *other.least_keys})[:KEPT_KEYS]),
         )
 
 

@@ -319,4 +319,5 @@ class Job:
         """With no training row that the layer does not need."""
         run = self.run
         sample = run.sample if run.keeps_sample else run.sample[:0]
-        return replace(self, run=replace(run, sample=sample, inputs=run.inputs.centred()))
+        forgotten = tuple(replace(file, content=replace(file.content, least_keys=())) for file in run.forgotten)
+        return replace(self, run=replace(run, sample=sample, forgotten=forgotten, inputs=run.inputs.centred()))

@@ -136,7 +136,7 @@ def _search(
             return judging.search(choose, True, validation)
         cause = "Some training files are not at hand, and update --retune would judge by the others alone."
     except NoJudges as error:
-        if is_asked:
+        if retune or (is_asked and not is_outdated):  # new rows or neurons are worth more than their calibration
             raise
         cause = str(error)
     loss = "has no intervals" if context.config.task == "regression" else "has stale probabilities"

@@ -13,6 +13,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.wording import counted, listing
 from elmmpi.data.summaries import Moments, merged
 from elmmpi.linalg.backends.cpu import PLAIN
+from elmmpi.model.activations import is_radial
 from elmmpi.model.neurons.groups import Group, kind_of
 from elmmpi.model.steps.scaling import column_scaling
 from elmmpi.parallel.team import Team
@@ -165,6 +166,10 @@ def _with_woken_columns(context: Context, base: Source, new: Moments) -> Source:
     if not (columns := base.run.dormant & is_varying).any():
         return base
     context.console.note(f"Constant until now, and learnt from here on: {named(columns)}.")
+    if any(is_radial(group.design.activation) for group in run.groups):
+        context.console.warn(
+            "Gaussian neurons stay centred on the old value, so they learn little of it. Train afresh."
+        )
     steps = run.encoding.steps.woken(columns, run.inputs, both, run.scale)
     inputs = run.inputs.with_columns_of(both, columns)
     run = replace(run, encoding=replace(run.encoding, steps=steps), inputs=inputs, dormant=base.run.dormant & ~columns)

@@ -34,6 +34,8 @@ _HELD_SHARE, _SPARED_SHARE_OF_A_SHORT_TABLE = 0.1, 0.25
 _ROWS_TO_RECALIBRATE, _LEAST_NEWEST_ROWS = 3000, 200
 _TRIED_OF_A_CLASS = 16
 _LEAST_UNTAUGHT_ROWS = 50
+_HARMLESS_COPIES = 0.05
+"""The share of the judging rows that may have been fitted, which lowers a coverage of 90% by a point or two."""
 
 
 class NoJudges(InputError):
@@ -173,6 +175,9 @@ class Judging:
                 "data.validation."
             )
         self._warn_of_unlike_rows()
+        files = (file for at, file in enumerate(self._run.files) if spans.within(self._eligible, *self.table.span(at)))
+        keys = sum((file.content for file in files), Content()).least_keys
+        self._require_no_copies_in_gone_files(np.array(keys, np.uint64), self._copies, "training")
         search = replace(search, kept_apart=self._data.kept_apart)
         if self._is_short:
             groups = self._grouping.numbered() if self._data.train.group else None
@@ -223,17 +228,19 @@ class Judging:
         return Grouping(self._context, self._run.files, self._found.by_digest)
 
     def _held_out(self, share: float, most: int) -> Spans:
-        if self._data.hold_out == "last" and (last := last_rows(self.rows, self._most)):
-            return self._with_copies_if_most(last)
-        if self._data.train.group:
-            return self._with_copies_if_most(self._with_every_class(self._groups(share, most)))
+        apart = last_rows(self.rows, self._most) if self._data.hold_out == "last" else []
+        if not apart and self._data.train.group:
+            apart = self._with_every_class(self._groups(share, most))
+        if apart and (held := self._with_copies_if_most(apart)):
+            return held
         newest = spans.total(self._newest)
         if spans.shared(self.rows, self._newest) and newest < self._run.rows:
             share, stood_for = max(share, min(_LEAST_NEWEST_ROWS / newest, 1 / 3)), newest
         else:
             stood_for = self._run.rows
         share = min(share, most / stood_for)
-        return self._with_every_class(self._copies.held_together(self._blocks(share, stood_for), self._eligible, share))
+        held = self._copies.held_together(self._blocks(share, stood_for), self._eligible, share)
+        return held if apart else self._with_every_class(held)
 
     def _groups(self, share: float, most: int) -> Spans:
         """They are chosen among the newest rows, and leave the older files too."""
@@ -244,12 +251,15 @@ class Judging:
         return held if among.rows == self.rows else self._grouping.with_whole_groups(held)
 
     def _with_copies_if_most(self, held: Spans) -> Spans:
-        """Too few rows would be left to judge, so their copies are held out too, if that leaves enough to fit."""
+        """Too few rows would be left to judge, so their copies are held out too.
+
+        None if those fill the table. It then repeats itself, so its order and its groups keep nothing apart.
+        """
         judging = spread_blocks(held, self._most)
         if 4 * spans.total(self._without_copies(judging, held)) >= spans.total(judging):
             return held
         with_copies = self._copies.with_copies(held)
-        return with_copies if 3 * spans.total(with_copies) < 2 * spans.total(self.rows) else held
+        return with_copies if 3 * spans.total(with_copies) < 2 * spans.total(self.rows) else []
 
     def _without_copies(self, judging: Spans, held: Spans) -> Spans:
         probe = self._copies.keyed(judging)
@@ -298,14 +308,14 @@ class Judging:
     def _judging_among(self, held: Spans) -> Spans:
         """Of too many rows, some from all over them."""
         judging = spread_blocks(spans.shared(held, self._eligible), self._most)
-        if not self._data.kept_apart:  # copies have been held out together
-            return judging
-        return self._without_copies(judging, held) or judging  # rows that recur all over the table will do so again
+        return self._without_copies(judging, held) if self._data.kept_apart else judging  # or they were held together
 
     def _unseen(self, validation: Table) -> Spans:
         """The validation rows that are no copies of training rows, or none if most are."""
         judging = spread_blocks([(0, validation.rows)], self._most)
-        probe = Copies(self._context.team, validation, judging).keyed(judging)
+        copies = Copies(self._context.team, validation, judging)
+        probe = copies.keyed(judging)
+        self._require_no_copies_in_gone_files(probe.keys, copies, "validation")
         if not len(copied := probe.places[self._copies.elsewhere(probe, apart=[])]):
             return judging
         are_most = 2 * len(copied) > len(probe.places)
@@ -314,6 +324,17 @@ class Judging:
             f"{'held-out training rows' if are_most else 'only the others'} judge. The Validation line counts all."
         )
         return [] if are_most else spans.without(judging, spans.of_members(copied.tolist()))
+
+    def _require_no_copies_in_gone_files(self, keys: np.ndarray, copies: Copies, kind: str) -> None:
+        """The state knows a few of their rows. That shows an overlap, but not which rows are in it."""
+        freshest = max(file.fade for file in self._run.files)
+        for at, file in enumerate(self._run.files):
+            is_gone = not spans.within(self.rows, *self.table.span(at))
+            if is_gone and copies.recur_in(keys, file.content, _HARMLESS_COPIES * freshest / file.fade):
+                raise NoJudges(
+                    f"Some of the {kind} rows at hand were also fitted as rows of {file.path}, which is gone, so they "
+                    "cannot judge. Put that file back, or give data.validation with other rows."
+                )
 
     def _warn_of_unlike_rows(self) -> None:
         data, warn = self._data, self._context.console.warn

@@ -187,3 +187,40 @@ def test_a_handful_of_last_rows_that_have_not_taught_state_no_error(regression):
     regression.data("a.h5", *rows(300, 0))
     regression.config(task="regression", solver={}, network__init="pairs").train()
     regression.run("update", "--retune", "--set", "data.hold_out=last").refused("too few", "train afresh")
+
+
+@pytest.mark.parametrize("overlap", [0, 1000])
+def test_rows_that_a_deleted_file_also_had_do_not_judge(regression, overlap):
+    x, y = rows(4000, 0)
+    regression.data("a.h5", x[:2000], y[:2000])
+    regression.config("?.h5", 1000, "regression", solver={}).train()
+    regression.data("b.h5", x[2000 - overlap :], y[2000 - overlap :])
+    (regression.folder / "a.h5").rename(regression.folder / "away")
+    said = regression.run("update", "--fade", 0.9).ok().err
+    assert ("no intervals" in said) == bool(overlap)
+    if overlap:
+        regression.run("update", "--retune").refused("a.h5, which is gone", "Put that file back")
+        regression.data("check.h5", x[:300], y[:300])
+        regression.run("update", "--retune", "--set", "data.validation=check.h5").refused("validation rows")
+        (regression.folder / "away").rename(regression.folder / "a.h5")
+        regression.run("update", "--retune").ok()
+    assert 0.85 < coverage(elmmpi.load(regression.model), *rows(5000, 9)) < 0.95
+
+
+def test_rows_that_recur_by_chance_in_a_deleted_file_still_judge(work):
+    random = np.random.default_rng(0)
+    for name in ("a.h5", "b.h5"):
+        category = random.integers(30, size=2000)
+        work.data(name, np.eye(30)[category], (category % 2) ^ (random.random(2000) < 0.1))
+    work.config(neurons=100, solver={}).train()
+    (work.folder / "a.h5").unlink()
+    work.config("b.h5", neurons=100, solver={}).run("update", "--fade", 0.9).ok()
+    assert elmmpi.load(work.model).calibration.status == "fresh"
+
+
+@pytest.mark.parametrize("key", ["data.hold_out=last", "data.train.group=who"])
+def test_intervals_cover_after_a_table_that_repeats_itself(regression, key):
+    x, y = rows(1000, 0)
+    regression.data("a.h5", np.tile(x, (12, 1)), np.tile(y, 12), who=np.arange(12_000) // 1000)
+    regression.train("--set", key, "--set", "network.neurons=600")
+    assert 0.85 < coverage(elmmpi.load(regression.model), *rows(5000, 9)) < 0.96
