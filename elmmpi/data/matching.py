@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
+from numbers import Real
 from typing import Any
 
 import h5py
@@ -11,7 +13,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.wording import listing
 from elmmpi.data.data_file import DataFile, require_complete
 from elmmpi.data.hdf5 import datasets
-from elmmpi.data.hdf5.axes import Axes, Axis, column_order
+from elmmpi.data.hdf5.axes import UNLABELLED, Axes, Axis, column_order
 from elmmpi.data.hdf5.columns import Frame
 from elmmpi.data.hdf5.opening import MOST_COLUMNS, require_at_most
 from elmmpi.data.signature import Column, ColumnInfo, Recipe, Signature, as_category, match_names, require_same_axes
@@ -116,7 +118,7 @@ def matched(X: Any, like: ColumnInfo, width: int | None = None) -> Any:
     labels, axes, wanted = _labels(X), _axes(X), like.axes.get("x0", ())
     if labels is not None and like.inputs:
         return _by_name(X, labels, like)
-    if labels and len(wanted) == 1 and wanted[0].coordinate and not _only_count(labels):
+    if labels and len(wanted) == 1 and wanted[0].orders(labels) and not _only_count(labels):
         order = column_order((Axis(""), Axis("", tuple(labels))), [len(labels)], wanted, "X", "the model")
         names = labels if order is None else [labels[at] for at in order]
         return _by_name(X, labels, ColumnInfo(tuple(map(str, names))))
@@ -138,8 +140,9 @@ def described(X: Any) -> ColumnInfo:
     if _is_in_hdf5(X):
         return _StoredRows(X).file.signature.column_info
     labels, axes = _labels(X), _axes(X)
-    names = None if labels is None or _only_count(labels) else tuple(map(str, labels))
-    return ColumnInfo(names, axes={"x0": axes[1:]} if axes else {})
+    if labels and _only_count(labels):
+        return ColumnInfo(axes={"x0": (Axis(UNLABELLED, tuple(range(len(labels)))),)})
+    return ColumnInfo(tuple(map(str, labels)) if labels else None, axes={"x0": axes[1:]} if axes else {})
 
 
 def whole(values: Any, name: str) -> Any:
@@ -208,9 +211,18 @@ def _axes(X: Any) -> Axes:
         if name not in coordinates or " since " in str(getattr(coordinates[name], "units", "")):
             return ()
         values = np.asarray(coordinates[name][:])
+        if values.dtype == object and isinstance(values[0], tuple):  # axes that xarray has stacked
+            labels = tuple(_stacked_label(X.indexes[name].names, cell) for cell in values)
+            return labels if len(set(labels)) == len(labels) else ()
         return () if values.dtype.kind in "Mm" else tuple(values.tolist())
 
     return (Axis(str(names[0])), *(Axis(str(name), coordinate(name)) for name in names[1:])) if len(names) > 1 else ()
+
+
+def _stacked_label(levels: Sequence[str], cell: Sequence[Any]) -> str:
+    """Times are left out, as along any axis."""
+    words = (f"{one:.6g}" if isinstance(one, Real) else "" if isinstance(one, date) else str(one) for one in cell)
+    return " ".join(sorted(f"{level}={word}" for level, word in zip(levels, words, strict=True)))
 
 
 def _by_name(table: Any, labels: list[Any], like: ColumnInfo) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import xarray as xr
 from scipy.sparse import csr_matrix
 
 import elmmpi
@@ -170,3 +171,19 @@ def test_other_coordinates_are_refused_unless_the_training_files_were_tiles(work
     work.run("update").ok()
     netcdf(work.folder / "later.nc", GRID, lat=LAT, lon=[7, 8, 9])
     work.command("predict", "model.h5", "later.nc", "--out", "p.h5").ok()
+
+
+def test_default_labels_in_another_order_are_matched_and_other_labels_go_by_position():
+    elm, frame = ELMRegressor(9, ridge=1.0).fit(pd.DataFrame(X), Y), pd.DataFrame(X)
+    for given in (frame[[2, 0, 3, 1]], frame.set_axis([7, 5, 9, 8], axis=1)):
+        np.testing.assert_allclose(elm.predict(given), elm.predict(X), atol=1e-12)
+        np.testing.assert_allclose(elm.model_.scores(given), elm.model_.scores(X), atol=1e-12)
+
+
+def test_stacked_axes_are_matched_by_their_levels():
+    grid = xr.DataArray(X.reshape(-1, 2, 2), {"lat": [50.1, 60.2], "lon": [1, 2]}, ("row", "lat", "lon"))
+    elm = ELMRegressor(9, ridge=1.0).fit(grid.stack(cell=("lat", "lon")), Y)
+    for given in (grid.stack(cell=("lon", "lat")), grid[:, ::-1].stack(cell=("lat", "lon"))):
+        np.testing.assert_allclose(elm.predict(given), elm.predict(X), atol=1e-12)
+    with pytest.raises(elmmpi.InputError, match=r"no cell lat=60\.2 lon=1"):
+        elm.predict(grid.assign_coords(lat=[50.1, 70]).stack(cell=("lat", "lon")))

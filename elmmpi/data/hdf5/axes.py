@@ -12,6 +12,8 @@ from elmmpi.base.wording import listing
 from elmmpi.data.hdf5.decoding import of_dataset, read_list
 from elmmpi.data.hdf5.opening import attribute
 
+UNLABELLED = "default labels"
+"""The axis of a DataFrame whose columns are only counted."""
 _CLOSE = 1e-6
 """Coordinates may have been through float32."""
 
@@ -21,6 +23,10 @@ class Axis:
     name: str
     coordinate: tuple[float | str, ...] = ()
     """A value for each place along it, if it has them."""
+
+    def orders(self, labels: Sequence[object]) -> bool:
+        """Whether columns with these labels go by its coordinate. A DataFrame's 0, 1, 2 say nothing about others."""
+        return bool(self.coordinate and labels) and (self.name != UNLABELLED or set(labels) == set(self.coordinate))
 
     def is_shifted(self, other: "Axis") -> bool:
         """Whether the other has the same steps, as the tiles of one grid do."""
@@ -60,7 +66,7 @@ def column_order(own: Axes, shape: Sequence[int], like: Axes, holder: str, owner
     order = np.arange(np.prod(shape, dtype=int)).reshape(shape).transpose(turn)
     for at, axis in enumerate(like):
         found = own[1 + turn[at]]
-        if axis.coordinate and found.coordinate:
+        if axis.orders(found.coordinate):
             order = order.take(_places(found, axis, holder, owner), at)
     is_in_place = order.size == np.prod(shape) and (order.ravel() == np.arange(order.size)).all()
     return None if is_in_place else order.ravel()
