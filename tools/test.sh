@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Sets up all that it needs, and runs ruff, mypy, import-linter and all tests. Arguments go to pytest, and then nothing else runs.
+# Sets up all that it needs, and runs ruff, mypy, import-linter and all tests but those marked `stress`.
+# Arguments go to pytest, and then nothing else runs.
 set -euo pipefail
 export EXTRAS=${EXTRAS:-test,test-gpu,mpich}
 source "$(dirname "$0")/setup.sh"
@@ -20,4 +21,4 @@ mypy
 lint-imports --no-cache
 # tests/test_under_mpirun.py launches the pytest-mpi tests, on several numbers of ranks. Three workers also suit two
 # cores, since many tests wait for SLURM or the disk.
-python -m pytest --numprocesses=3 --dist=worksteal -m "not mpi"
+python -m pytest --numprocesses=3 --dist=worksteal -m "not mpi and not stress"

@@ -13,33 +13,33 @@ from tests.support import ROOT, classes
 pytestmark = pytest.mark.launches
 
 
-def test_a_signalled_job_requeues_itself_and_ends_with_the_same_model(long_work, rig):
+def test_a_signalled_job_requeues_itself_and_ends_with_the_same_model(long_work, slurm):
     script = """
         job=$(sbatch --parsable --ntasks=2 --output=log $JOBS/train.sbatch config.yaml --restart)
         until grep -qs sums- model.state/manifest.json; do sleep 0.05; done
         scancel --signal=USR1 $job
         sed -i 's/chunk_rows: .*/chunk_rows: 999/' config.yaml
         while [[ -n $(squeue -h) ]]; do sleep 0.2; done"""
-    rig("with-slurm", script, long_work.folder).ok()
+    slurm(script).ok()
     log = (long_work.folder / "log").read_text()
     assert "back into the queue" in log and "Resuming" in log and log.count("2 ranks × 1 thread") == 2, log
     long_work.train("--set", "layout.chunk_rows=999", "--set", "output.model=calm.h5")
     np.testing.assert_allclose(long_work.reference().weights, long_work.reference("calm.h5").weights, atol=1e-10)
 
 
-def test_a_cancelled_job_keeps_its_checkpoint_and_stays_cancelled(long_work, rig):
+def test_a_cancelled_job_keeps_its_checkpoint_and_stays_cancelled(long_work, slurm):
     script = """
         job=$(sbatch --parsable --ntasks=2 --output=log $JOBS/train.sbatch config.yaml)
         until grep -qs sums- model.state/manifest.json; do sleep 0.05; done
         scancel $job
         while [[ -n $(squeue -h) ]]; do sleep 0.2; done"""
-    rig("with-slurm", script, long_work.folder).ok()
+    slurm(script).ok()
     assert "back into the queue" not in (long_work.folder / "log").read_text() and not long_work.model.exists()
     assert "Resuming" in long_work.train("--set", "layout.chunk_rows=999").err
     long_work.assert_exact()
 
 
-def test_the_planned_script_and_the_siblings_run(work, rig, all_cores):
+def test_the_planned_script_and_the_siblings_run(work, slurm, all_cores):
     work.data("it's $b.h5", *classes(40, seed=1))
     script = (
         work.run("plan", "--ranks", 2, "--threads", 2, "--sbatch", "--set", "output.model=first $(one).h5").ok().out
@@ -54,7 +54,7 @@ def test_the_planned_script_and_the_siblings_run(work, rig, all_cores):
         submit -n 2 $JOBS/predict.sbatch model.h5 a.h5 --out p.h5
         while [[ -n $(squeue -h) ]]; do sleep 0.2; done
         cat log"""
-    log = rig("with-slurm", chain, work.folder).ok().out
+    log = slurm(chain).ok().out
     assert f"2 ranks × {min(2, psutil.cpu_count(logical=False))} thread" in log, log
     assert "3 ranks × 1 thread" in log and "Wrote" in log, log
     work.assert_exact("a.h5", "it's $b.h5")
@@ -86,7 +86,7 @@ def test_over_a_slow_link_the_ranks_recompute_what_they_would_receive(work, rig)
 
 
 @pytest.mark.mpich_only
-def test_a_job_whose_ranks_were_killed_can_be_requeued_on_the_same_node(long_work, rig):
+def test_a_job_whose_ranks_were_killed_can_be_requeued_on_the_same_node(long_work, slurm):
     script = """
         job=$(sbatch --parsable --ntasks=2 --output=log $JOBS/train.sbatch config.yaml)
         until grep -qs sums- model.state/manifest.json; do sleep 0.05; done
@@ -95,12 +95,12 @@ def test_a_job_whose_ranks_were_killed_can_be_requeued_on_the_same_node(long_wor
         sed -i 's/chunk_rows: .*/chunk_rows: 999/' config.yaml
         scontrol requeue $job
         while [[ -n $(squeue -h) ]]; do sleep 0.2; done"""
-    rig("with-slurm", script, long_work.folder).ok()
+    slurm(script).ok()
     assert "Resuming" in (long_work.folder / "log").read_text()
     long_work.assert_exact()
 
 
-def test_a_job_submitted_from_inside_another_with_few_exports_is_its_own_and_requeues(long_work, rig):
+def test_a_job_submitted_from_inside_another_with_few_exports_is_its_own_and_requeues(long_work, slurm):
     """It inherits the other's memory, array index, count of restarts, step and CPU mask."""
     long_work.state.mkdir()
     (long_work.state / "manifest.json").write_text("damaged, so that --restart is needed")
@@ -118,7 +118,7 @@ def test_a_job_submitted_from_inside_another_with_few_exports_is_its_own_and_req
         scancel --signal=USR1 $(<job) || cat log >&2
         sed -i 's/chunk_rows: .*/chunk_rows: 999/' config.yaml
         while [[ -n $(squeue -h) ]]; do sleep 0.2; done"""
-    rig("with-slurm", script, long_work.folder).ok()
+    slurm(script).ok()
     log = (long_work.folder / "log").read_text()
     assert "back into the queue" in log and "Resuming" in log and log.count("2 ranks × 1 thread") == 2, log
     long_work.assert_exact()

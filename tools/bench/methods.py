@@ -8,7 +8,6 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tools.bench import plots
 from tools.bench.harness import Bench, Figures, Outcome, command_line, compared, gemm_rate, median_seconds, run, script
 from tools.bench.problems import Config, paper_mnist, public, synthetic
 from tools.bench.reference import Reference
@@ -121,9 +120,6 @@ def method_scaling(bench: Bench) -> Figures:
         label = f"{'; '.join(f'{size:,}' for size in runs)} {axis}"
         for method, times in seconds.items():
             yield f"{method}: {label}", ", ".join(f"{time:.1f} s" for time in times)
-        if bench.plots:
-            title = "2000 neurons" if axis == "rows" else "300,000 rows"
-            plots.curves(bench.plots / f"methods-{axis}.png", title, list(runs), seconds, (axis, "seconds"))
         if axis == "rows":
             short, long = (runs[size]["iterative"] for size in (100_000, 1_000_000))
             small, large = max(short[0].peaks) / 1e6, max(long[0].peaks) / 1e6
