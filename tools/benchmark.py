@@ -14,7 +14,20 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tools.bench import cluster, devices, files, honesty, methods, quality, reuse, scaling, serving, size, speed
+from tools.bench import (
+    cluster,
+    devices,
+    files,
+    honesty,
+    kernels,
+    methods,
+    quality,
+    reuse,
+    scaling,
+    serving,
+    size,
+    speed,
+)
 from tools.bench.harness import Bench, Figures, script
 
 BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
@@ -23,7 +36,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
         (speed.accuracy, speed.hpelm, speed.memory, speed.large, speed.prediction, devices.torch_cpu),
         (scaling.ranks, scaling.rows, scaling.big_file, scaling.two_hosts, scaling.cost_model, scaling.projection),
         (methods.iterative, methods.iterative_hpelm, methods.iterative_tables),
-        (methods.method_advice, methods.method_scaling),
+        (methods.method_advice, methods.method_scaling, methods.long_table, kernels.compiled),
         (size.many_targets, size.slow_link, size.counted, size.large_model, size.late_stops),
         (honesty.new_subjects, honesty.drift, honesty.target_ridges, honesty.novelty),
         (serving.pruning, serving.large_pruning, serving.exported),

@@ -1,11 +1,17 @@
 """The activations. Each is one record, from which the config, the kernels, PyTorch and ONNX all follow."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from elmmpi.model.kernels.simd import Value
+
+_SATURATED = 39.0
+"""Beside the exponential of this, float64 cannot see a 1."""
 
 
 @dataclass(frozen=True)
@@ -15,11 +21,15 @@ class Activation:
     numpy: Callable[[np.ndarray], object]
     torch: Callable[[Any], object]
     """Both overwrite their argument with g of it."""
+    simd: Callable[["Value"], "Value"]
+    """g of a vector in a compiled kernel, to a few units in the last place."""
     onnx: Callable[[Callable[..., str], str], str]
     """From a function that adds a node, and the name of the argument. onnxruntime must have each node in float64."""
     onnx_shift: float = 0.0
     """Is added to the argument first."""
     norm: float | None = None
+    flops: float = 60.0
+    """That dgemm does in the time of one compiled value in float64."""
     rise: tuple[float, float] = (math.log(3), 0.5)
     """For `init: pairs`: the change of the argument from one row to the other, and the share of it below 0."""
     reach: float = 0.1
@@ -77,40 +87,78 @@ def _torch_decay(z: Any) -> None:
     z.clamp_(max=_cut_off(z.element_size())).neg_().exp_()
 
 
-def _gaussian(norm: float) -> Activation:
-    return Activation(_decay, _torch_decay, lambda node, a: node("Exp", node("Neg", a)), norm=norm)
+def _simd_decay(z: "Value") -> "Value":
+    power, even, odd = (-1 * z.at_least(0).at_most(_cut_off(z.itemsize))).exp_parts()
+    return power * (even + odd) / (even - odd)
+
+
+def _simd_sigmoid(z: "Value") -> "Value":
+    power, even, odd = z.at_least(-_cut_off(z.itemsize)).at_most(_SATURATED).exp_parts()
+    above = power * (even + odd)
+    return above / (above + (even - odd))
+
+
+def _simd_tanh(z: "Value") -> "Value":
+    """(e − 1) / (e + 1) for e = exp(2z), arranged so that nothing cancels near 0."""
+    power, even, odd = (z + z).at_least(-_SATURATED).at_most(_SATURATED).exp_parts()
+    above = (power - 1) * (even + odd) + 2 * odd
+    return above / (above + 2 * (even - odd))
+
+
+def _gaussian(norm: float, flops: float = Activation.flops) -> Activation:
+    return Activation(
+        _decay, _torch_decay, _simd_decay, lambda node, a: node("Exp", node("Neg", a)), norm=norm, flops=flops
+    )
 
 
 ACTIVATIONS = {
     "sigmoid": Activation(
-        _sigmoid, lambda z: z.sigmoid_(), lambda node, a: node("Sigmoid", a), rise=(2 * math.log(3), 0.5), reach=1.0
+        _sigmoid,
+        lambda z: z.sigmoid_(),
+        _simd_sigmoid,
+        lambda node, a: node("Sigmoid", a),
+        rise=(2 * math.log(3), 0.5),
+        reach=1.0,
     ),
     "relu": Activation(
         lambda z: np.maximum(z, _line(z, 0), out=z),
         lambda z: z.relu_(),
+        lambda z: z.at_least(0),
         lambda node, a: node("Relu", a),
+        flops=10.0,
         rise=(1.0, 0.0),
         is_scale_free=True,
         is_tried=True,
     ),
-    "tanh": Activation(_tanh, lambda z: z.tanh_(), lambda node, a: node("Tanh", a), reach=0.5, is_tried=True),
+    "tanh": Activation(
+        _tanh,
+        lambda z: z.tanh_(),
+        _simd_tanh,
+        lambda node, a: node("Tanh", a),
+        reach=0.5,
+        is_tried=True,
+    ),
     "radbas": Activation(
         lambda z: _decay(np.square(z, out=z)),
         lambda z: _torch_decay(z.square_()),
+        lambda z: _simd_decay(z * z),
         lambda node, a: node("Exp", node("Neg", node("Mul", a, a))),
     ),
     "cos": Activation(
         lambda z: np.cos(z, out=z),
         lambda z: z.cos_(),
+        lambda z: z.cos(),
         lambda node, a: node("Sin", a),
         onnx_shift=math.pi / 2,
         reach=math.pi,
         is_tried=True,
     ),
-    "linear": Activation(lambda z: None, lambda z: None, lambda node, a: a, is_scale_free=True),
+    "linear": Activation(
+        lambda z: None, lambda z: None, lambda z: z, lambda node, a: a, flops=10.0, is_scale_free=True
+    ),
     "gaussian": _gaussian(2.0),
-    "gaussian_l1": _gaussian(1.0),
-    "gaussian_linf": _gaussian(math.inf),
+    "gaussian_l1": _gaussian(1.0, flops=600.0),
+    "gaussian_linf": _gaussian(math.inf, flops=600.0),
 }
 
 if TYPE_CHECKING:
@@ -143,6 +191,25 @@ class Neurons:
     def are_products(self) -> bool:
         """Whether their outputs follow from z·weights."""
         return self.function.norm in (None, 2)
+
+
+@dataclass(frozen=True)
+class Layer:
+    groups: tuple[Neurons, ...]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.groups))
+
+    def placed(self) -> Iterator[tuple[slice, Neurons]]:
+        """Each group with its columns in the layer."""
+        start = 0
+        for group in self.groups:
+            yield slice(start, start + len(group)), group
+            start += len(group)
+
+    def part(self, start: int, stop: int) -> "Layer":
+        parts = (group[max(start - at.start, 0) : max(stop - at.start, 0)] for at, group in self.placed())
+        return Layer(tuple(part for part in parts if len(part)))
 
 
 def is_radial(name: str) -> bool:

@@ -1,65 +1,18 @@
-"""A hidden layer, whole or spread over ranks."""
+"""A hidden layer that is spread over ranks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from elmmpi.base import spans
 from elmmpi.base.spans import Span, Spans
-from elmmpi.linalg.backends.cpu import PLAIN, Array, Backend
-from elmmpi.model.activations import Neurons
-from elmmpi.model.kernels import activate
+from elmmpi.linalg.backends.cpu import Backend
+from elmmpi.model.activations import Layer, Neurons
+from elmmpi.model.kernels.choice import kernel_for
+from elmmpi.model.kernels.plain import Kernel
 from elmmpi.parallel.team import Team
-
-_NEURONS_AT_ONCE = 1024
-
-
-@dataclass(frozen=True)
-class Layer:
-    groups: tuple[Neurons, ...]
-
-    def __len__(self) -> int:
-        return sum(map(len, self.groups))
-
-    def placed(self) -> Iterator[tuple[slice, Neurons]]:
-        """Each group with its columns in the layer."""
-        start = 0
-        for group in self.groups:
-            yield slice(start, start + len(group)), group
-            start += len(group)
-
-    def part(self, start: int, stop: int) -> "Layer":
-        parts = (group[max(start - at.start, 0) : max(stop - at.start, 0)] for at, group in self.placed())
-        return Layer(tuple(part for part in parts if len(part)))
-
-    def on(self, backend: Backend, dtype: type = np.float64) -> "Layer":
-        """With its arrays on the back end, as `outputs` and `combined` need them."""
-        put = partial(backend.put, dtype=dtype)
-        return Layer(tuple(Neurons(group.activation, put(group.weights), put(group.bias)) for group in self.groups))
-
-    def outputs(
-        self, z: Array, out: Array, backend: Backend = PLAIN, shift: Array | None = None, row_scale: Array | None = None
-    ) -> Array:
-        """Fills (k, m) `out` with row_scale · (g(z·weights + bias) − shift), for (k, d) inputs after their steps."""
-        for columns, group in self.placed():
-            activate(z, group, out[:, columns], backend, None if shift is None else shift[columns], row_scale)
-        return out
-
-    def new_outputs(self, z: Array, backend: Backend, shift: Array | None = None) -> Array:
-        """For a few rows, in float64."""
-        return self.outputs(z, backend.zeros((len(z), len(self))), backend, shift)
-
-    def combined(self, z: Array, weights: Array, backend: Backend = PLAIN) -> Array:
-        """(k, c) values of H·weights, for which H is never held whole."""
-        result, term = (backend.zeros((len(z), weights.shape[1])) for _ in range(2))
-        buffer = backend.zeros((len(z), min(len(self), _NEURONS_AT_ONCE)))
-        for start, stop in spans.pieces([(0, len(self))], _NEURONS_AT_ONCE):
-            h = self.part(start, stop).outputs(z, buffer[:, : stop - start], backend)
-            backend.multiply(h, weights[start:stop], term)
-            result += term
-        return result
 
 
 @dataclass(frozen=True)
@@ -75,6 +28,8 @@ class SharedLayer:
     backend: Backend
     chunk_rows: int
     """The most rows or neurons that are streamed at once."""
+    values: float
+    """Of H, that a rank makes in the whole job."""
     recomputes: bool = False
     """Whether a rank makes the columns of H that it needs from other blocks, and does not receive them."""
 
@@ -82,15 +37,18 @@ class SharedLayer:
     def columns(self) -> slice:
         return slice(*self.span)
 
+    def kernel(self, layer: Layer | None = None, dtype: type = np.float64) -> Kernel:
+        """Of this rank's neurons, unless others are given."""
+        return kernel_for(self.own if layer is None else layer, self.values, self.backend, dtype)
+
     @cached_property
-    def exact(self) -> Layer:
-        """This rank's neurons on the back end, in float64."""
-        return self.own.on(self.backend)
+    def exact(self) -> Kernel:
+        return self.kernel()
 
     @property
-    def rounded(self) -> Layer:
-        """Likewise, in the precision of its products."""
-        return self.exact if self.backend.dtype == np.float64 else self.own.on(self.backend, self.backend.dtype)
+    def rounded(self) -> Kernel:
+        """In the precision of the back end's products."""
+        return self.exact if self.backend.dtype == np.float64 else self.kernel(dtype=self.backend.dtype)
 
     def whole(self) -> "SharedLayer":
         """A copy of all neurons for each rank. Collective."""

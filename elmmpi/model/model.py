@@ -13,8 +13,10 @@ from elmmpi.base.errors import InputError
 from elmmpi.data.matching import matched
 from elmmpi.data.signature import ColumnInfo, require_same_axes
 from elmmpi.data.table import describe_number, missing_cells
+from elmmpi.model.activations import Layer
 from elmmpi.model.calibration import THRESHOLD, Calibration, split_off_novelty
-from elmmpi.model.layer import Layer
+from elmmpi.model.kernels.choice import kernel_for
+from elmmpi.model.kernels.plain import Kernel
 from elmmpi.model.record import Record
 from elmmpi.model.steps.input_steps import InputSteps
 
@@ -156,7 +158,7 @@ class Model(ModelOutline):
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """(n, m): the hidden layer's outputs."""
-        return self._by_rows(X, self.neurons, self.hidden.outputs)
+        return self._by_rows(X, self.neurons, lambda kernel, z, out: kernel.outputs(z, out))
 
     def __repr__(self) -> str:
         return f"<elmmpi {self.task} model: {self.inputs} inputs, {self.neurons} neurons, {self.outputs} outputs>"
@@ -167,11 +169,11 @@ class Model(ModelOutline):
         return result
 
     def _outputs(self, X: ArrayLike, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        return self._by_rows(X, len(bias), lambda z, out: np.add(self.hidden.combined(z, weights), bias, out=out))
+        return self._by_rows(X, len(bias), lambda kernel, z, out: np.add(kernel.scores(z, weights), bias, out=out))
 
-    def _by_rows(self, X: Any, width: int, compute: Callable[[np.ndarray, np.ndarray], object]) -> np.ndarray:
+    def _by_rows(self, X: Any, width: int, compute: Callable[[Kernel, np.ndarray, np.ndarray], object]) -> np.ndarray:
         X = self._as_rows(X)
-        result = np.empty((X.shape[0], width))
+        result, kernel = np.empty((X.shape[0], width)), kernel_for(self.hidden, X.shape[0] * self.neurons)
         for start, stop in spans.pieces([(0, len(result))], _ROWS_AT_ONCE):
             x = X[start:stop]
             x = x.toarray() if hasattr(x, "toarray") else x
@@ -179,7 +181,7 @@ class Model(ModelOutline):
             if (bad := missing_cells(x)) is not None:
                 row, column = np.argwhere(bad)[0]
                 raise InputError(f"X[{start + row}, {column}] is {describe_number(x[row, column])}.")
-            compute(self.steps.apply(x), result[start:stop])
+            compute(kernel, self.steps.apply(x), result[start:stop])
         return result
 
     def _as_rows(self, X: Any) -> Any:

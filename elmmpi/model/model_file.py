@@ -16,9 +16,8 @@ from elmmpi.data.hdf5.axes import Axis
 from elmmpi.data.hdf5.opening import attribute, open_file
 from elmmpi.data.signature import ColumnInfo
 from elmmpi.model import checked
-from elmmpi.model.activations import ACTIVATIONS, Neurons
+from elmmpi.model.activations import ACTIVATIONS, Layer, Neurons
 from elmmpi.model.calibration import NOVELTY_PROBES, Calibration
-from elmmpi.model.layer import Layer
 from elmmpi.model.model import Model, ModelOutline
 from elmmpi.model.record import Record, without_folders
 from elmmpi.model.steps.input_steps import STEPS, InputSteps

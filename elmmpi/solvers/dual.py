@@ -14,9 +14,10 @@ from elmmpi.linalg.tiles.bundle import Rectangle
 from elmmpi.linalg.tiles.products import PanelProducts
 from elmmpi.linalg.tiles.schedule import Schedule
 from elmmpi.linalg.tiles.tiled import BlockVector
+from elmmpi.model.activations import Layer
 from elmmpi.model.calibration import NOVELTY_PROBES
 from elmmpi.model.feed import Chunk, Encoding
-from elmmpi.model.layer import Layer, SharedLayer
+from elmmpi.model.layer import SharedLayer
 from elmmpi.solvers.job import Job, Pass, Run, Search
 from elmmpi.solvers.problem import Problem
 from elmmpi.solvers.solver import Earlier, Means, Solver, Steps, shift_of, with_fresh_target_shift
@@ -42,13 +43,13 @@ class NeuronAdder:
     """
 
     def __init__(self, sums: Sums, schedule: Schedule, hidden: SharedLayer, rows: OwnRows) -> None:
-        self._backend = backend = hidden.backend
+        self._hidden, backend = hidden, hidden.backend
         self._z, self._shift = (backend.put(values, backend.dtype) for values in (rows.chunk.z, sums.shift))
         self._products = PanelProducts(sums.gram, schedule, hidden.chunk_rows)
 
     def add(self, span: Span, neurons: Layer) -> None:
-        backend, panel = self._backend, self._products.panel(len(neurons))
-        neurons.on(backend, backend.dtype).outputs(self._z, panel.T, backend, self._shift[slice(*span)])
+        hidden, panel = self._hidden, self._products.panel(len(neurons))
+        hidden.kernel(neurons, hidden.backend.dtype).outputs(self._z, panel.T, self._shift[slice(*span)])
         self._products.add(panel, 1.0)
 
 
@@ -148,7 +149,7 @@ class DualEquations(Equations):
         z, shift = backend.put(self._rows.chunk.z), backend.put(self._sums.shift)
         buffer = backend.zeros((len(z), hidden.chunk_rows))
         for (start, stop), neurons in hidden.pieces([(0, len(shift))], hidden.chunk_rows):
-            yield (start, stop), neurons.on(backend).outputs(z, buffer[:, : stop - start], backend, shift[start:stop])
+            yield (start, stop), hidden.kernel(neurons).outputs(z, buffer[:, : stop - start], shift[start:stop])
 
     def _squares(self, values: np.ndarray) -> np.ndarray:
         return self._sums.team.sum(np.einsum("ij,ij->j", values, values))

@@ -38,14 +38,16 @@ class RowAdder:
         self._products = PanelProducts(
             sums.gram, schedule, hidden.chunk_rows, self._remade if hidden.recomputes else None
         )
-        self._layer, self._shift = hidden.rounded, backend.put(sums.shift, backend.dtype)
+        self._kernel, self._shift = hidden.rounded, backend.put(sums.shift, backend.dtype)
         if hidden.recomputes:
             tiles = sorted(schedule.held + schedule.passing)
             copies = hidden.copies([(tiling.edges[tile], tiling.edges[tile + 1]) for tile in tiles])
-            self._others = {tile: layer.on(backend, backend.dtype) for tile, layer in zip(tiles, copies, strict=True)}
+            self._others = {
+                tile: hidden.kernel(layer, backend.dtype) for tile, layer in zip(tiles, copies, strict=True)
+            }
         # Beside H stand a column of ones and the targets, all times the root of the row's weight.
         self._side = np.empty((hidden.chunk_rows, 1 + encoding.outputs), order="F")
-        shape = len(self._layer), min(1 + encoding.outputs, _TARGETS_AT_ONCE)
+        shape = len(hidden.own), min(1 + encoding.outputs, _TARGETS_AT_ONCE)
         self._scratch = None if backend.dtype == np.float64 else backend.zeros(shape, backend.dtype)
         self._totals = np.zeros((2, 1 + encoding.outputs))
 
@@ -61,7 +63,7 @@ class RowAdder:
         self._z, self._row_scale = backend.put(chunk.z), rounded_side[:, 0] if is_weighted else None
 
         panel = self._products.panel(len(chunk))
-        self._layer.outputs(self._z, panel, backend, self._shift[self._hidden.columns], self._row_scale)
+        self._kernel.outputs(self._z, panel, self._shift[self._hidden.columns], self._row_scale)
         self._products.add(panel, self._sign)
         self._add_cross(panel, rounded_side)
         if self._hidden.team.is_root:
@@ -76,7 +78,7 @@ class RowAdder:
 
     def _remade(self, tile: int, out: Array) -> Array:
         shift = self._shift[self._sums.gram.tiling.of(tile)]
-        return self._others[tile].outputs(self._z, out, self._hidden.backend, shift, self._row_scale)
+        return self._others[tile].outputs(self._z, out, shift, self._row_scale)
 
     def _add_cross(self, panel: Array, side: Array) -> None:
         backend, cross = self._hidden.backend, self._sums.cross
@@ -294,11 +296,11 @@ def rounding_error(
     shift, dtype = sums.shift[own], backend.dtype
     products = _Applied(gram, Schedule(gram.tiling, gram.grid, group.rank), len(z))
     applied, rounded = products.start(weights), products.panel(len(z))
-    hidden.rounded.outputs(backend.put(z, dtype), rounded, backend, backend.put(shift, dtype))
+    hidden.rounded.outputs(backend.put(z, dtype), rounded, backend.put(shift, dtype))
     products.add(rounded, 1.0)
 
     put, get = backend.put, backend.get
-    h, difference = hidden.exact.new_outputs(put(z), backend, put(shift)), get(applied)
+    h, difference = hidden.exact.outputs(put(z), shift=put(shift)), get(applied)
     scores = group.sum(get(h @ put(weights[own])))
     difference[own] -= get(rounded.T @ put(y, dtype) + h.T @ put(scores - y))
     difference = sums.team.broadcast_array(group.sum(difference), sums.team.root)

@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import ClassVar, Self
 
+from elmmpi.model.activations import Activation
 from elmmpi.model.neurons.pilot_search import PilotCost
 from elmmpi.model.steps.convolution import Geometry
 from elmmpi.solvers.job import FormName, IterativeTarget
-
-FLOPS_FOR_AN_ACTIVATION = 120
-"""That dgemm does in the same time."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class Problem:
     pilots: PilotCost | None = None
     has_classes: bool = False
     """Whether a row has one label in place of a value for each output."""
+    activation_flops: float = Activation.flops
     target: IterativeTarget | None = None
 
     @classmethod
@@ -83,7 +82,7 @@ class Problem:
     @property
     def remaking_flops(self) -> float:
         """For one value of H."""
-        return 2.0 * self.inputs + FLOPS_FOR_AN_ACTIVATION
+        return 2.0 * self.inputs + self.activation_flops
 
     @property
     def stream_flops(self) -> float:

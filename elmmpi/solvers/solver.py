@@ -44,9 +44,8 @@ class Means:
     problem: Problem
     table: Table
     probe: Probe
-    threads: int
     lean: bool
-    passes_alone: bool
+    rows_alone: int
     """Both as in the layout."""
 
 

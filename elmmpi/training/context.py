@@ -11,6 +11,7 @@ import numpy as np
 from elmmpi.linalg.backends import blas
 from elmmpi.linalg.backends.cpu import Backend
 from elmmpi.linalg.backends.devices import open_backend
+from elmmpi.model.kernels.choice import require_usable_setting
 from elmmpi.parallel.console import Console
 from elmmpi.parallel.resources import Resources, blas_threads, link_rate, survey
 from elmmpi.parallel.team import Team
@@ -37,10 +38,12 @@ class Context:
 def open_context(team: Team, config: Config) -> Iterator[Context]:
     """Collective."""
     blas.load()
+    with team.together():
+        require_usable_setting()
     console, resources = Console(team.is_root), survey(team)
     threads, device = resources.threads, config.layout.device
     with blas_threads(threads), ThreadPoolExecutor(threads, "elmmpi-activation") as pool:
-        cpu = Backend(np.float32 if config.solver.is_mixed else np.float64, pool.map if threads > 1 else map)
+        cpu = Backend(np.float32 if config.solver.is_mixed else np.float64, pool.map if threads > 1 else map, threads)
         with open_backend(team, device, threads, cpu) as backend:
             machine = Machine(USUAL_CORE_FLOPS * threads, resources.hosts, threads=threads)
             if device == "gpu":

@@ -268,7 +268,7 @@ class _Stages:
         with console.phase("prepare"):
             hidden = shared_layer(context, shard, job.run, sources, layout)
             sums = starting_sums(context.team, hidden, *layout.tiles(breaks), job, stored, probe)
-            means = Means(console, saver, layout.problem, table, probe, threads, layout.lean, layout.passes_alone)
+            means = Means(console, saver, layout.problem, table, probe, layout.lean, layout.rows_alone)
             return SOLVERS[job.run.form](job, sums, hidden, means)
 
     def _job_to_renew(self, solver: Solver) -> Job | None:

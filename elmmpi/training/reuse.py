@@ -13,8 +13,8 @@ from elmmpi.base.spans import Span
 from elmmpi.linalg.backends.cpu import Array
 from elmmpi.linalg.tiles.grid import Grid, Tiling, Upper
 from elmmpi.linalg.tiles.tiled import TiledMatrix
-from elmmpi.model.activations import Neurons
-from elmmpi.model.layer import Layer, SharedLayer
+from elmmpi.model.activations import Layer, Neurons
+from elmmpi.model.layer import SharedLayer
 from elmmpi.model.neurons.groups import GivenNeurons, draw, require_same_neurons, wake
 from elmmpi.parallel.team import Team
 from elmmpi.solvers.choice import SOLVERS
@@ -90,7 +90,9 @@ def shared_layer(context: Context, group: Team, run: Run, sources: Sequence[Sour
     span = blocks.block(group.rank - group.root)
     with context.team.together():
         own = _own_neurons(run, sources, span)
-    return SharedLayer(group, blocks.block_edges, span, own, context.backend, layout.chunk_rows, layout.recomputes)
+    return SharedLayer(
+        group, blocks.block_edges, span, own, context.backend, layout.chunk_rows, layout.h_values, layout.recomputes
+    )
 
 
 def starting_sums(
@@ -159,7 +161,7 @@ def _completed_shift(team: Team, job: Job, hidden: SharedLayer, probe: Probe) ->
     medians, z = np.zeros(run.neurons), backend.put(run.encoding.steps.apply(probe().x[:_SHIFT_ROWS], backend=backend))
     for start, stop in spans.pieces([hidden.span], _NEURONS_AT_ONCE):
         if np.isnan(shift[start:stop]).any() and SOLVERS[run.form].may_shift(run):
-            h = hidden.exact.part(start - origin, stop - origin).new_outputs(z, backend)
+            h = hidden.kernel(hidden.own.part(start - origin, stop - origin)).outputs(z)
             with np.errstate(over="ignore", invalid="ignore"):  # the sums are checked for overflow
                 medians[start:stop] = backend.get(backend.medians(h)).astype(backend.dtype)
     return np.where(np.isnan(shift), team.broadcast_array(hidden.team.sum(medians), team.root), shift)

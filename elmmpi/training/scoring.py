@@ -98,7 +98,7 @@ def scored_chunks(
 ) -> Iterator[tuple[Chunk, np.ndarray]]:
     """Each chunk of these rows with its scores, on the ranks of one shard. `weights` are those of a rank's block."""
     backend = hidden.backend
-    layer, own = hidden.exact, backend.put(weights)
+    kernel, own = hidden.exact, backend.put(weights)
     for chunk in paced(team, Feed(team, hidden.team, table, rows, encoding, hidden.chunk_rows).chunks(backend)):
-        scores = hidden.team.sum(backend.get(layer.combined(backend.put(chunk.z), own, backend)))
+        scores = hidden.team.sum(backend.get(kernel.scores(backend.put(chunk.z), own)))
         yield chunk, np.add(scores, bias, out=scores)

@@ -166,7 +166,7 @@ def test_targets_beyond_the_reach_of_float32(work, offset, size):
 
 @pytest.mark.parametrize("sample", [700, ROWS])
 def test_a_tiny_ridge_takes_a_sample_in_float64(work, sample):
-    said = configure(work, neurons=150, sample=3 * sample, network__gain=0.3, solver__ridge=1e-7).train().err
+    said = configure(work, neurons=150, sample=3 * sample, network__gain=0.1, solver__ridge=1e-7).train().err
     assert "float64" in said or "direct method takes over" in said
     assert convergence(work)["sample_precision"] == "float64"
     assert elmmpi.load(work.model).ridge == 1e-7 and work.gradient() < 1e-9

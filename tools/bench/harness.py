@@ -22,10 +22,10 @@ _TIMEOUT_SECONDS = 3 * 3600
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-def environment(threads: int | None = None) -> dict[str, str]:
+def environment(threads: int | None = None, package: Path = ROOT) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name not in _UNSET}
     variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables["PYTHONPATH"] = str(ROOT)
+    variables["PYTHONPATH"] = str(package)
     return variables | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
 
 
@@ -34,11 +34,21 @@ def command_line(ranks: int, command: str, *arguments: object) -> list[str]:
     return [*launcher, sys.executable, "-m", f"elmmpi.{command}", *map(str, arguments)]
 
 
-def run(words: Sequence[object], threads: int | None = None) -> tuple[float, subprocess.CompletedProcess[str]]:
-    """The seconds that a process takes from start to exit, and its output. It must succeed."""
+def run(
+    words: Sequence[object], threads: int | None = None, package: Path = ROOT
+) -> tuple[float, subprocess.CompletedProcess[str]]:
+    """The seconds that a process takes from start to exit, and its output. It must succeed.
+
+    It runs in the folder of the `package`.
+    """
     began = time.perf_counter()
     done = subprocess.run(
-        list(map(str, words)), env=environment(threads), capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
+        list(map(str, words)),
+        cwd=package,
+        env=environment(threads, package),
+        capture_output=True,
+        text=True,
+        timeout=_TIMEOUT_SECONDS,
     )
     if done.returncode:
         raise RuntimeError(f"{' '.join(map(str, words))} ended with {done.returncode}:\n{done.stderr}")
@@ -83,6 +93,7 @@ class Bench:
     scratch: Path
     repeats: int = 3
     plots: Path | None = None
+    package: Path = ROOT
 
     def config(self, config: Mapping[str, Any], name: str = "model") -> Path:
         path = self.scratch / f"{name}.yaml"
@@ -92,7 +103,7 @@ class Bench:
     def elmmpi(
         self, ranks: int, command: str, config: Mapping[str, Any], *more: object, name: str = "model", threads: int = 0
     ) -> Outcome:
-        seconds, _ = run(command_line(ranks, command, self.config(config, name), *more), threads)
+        seconds, _ = run(command_line(ranks, command, self.config(config, name), *more), threads, self.package)
         return Outcome.of(seconds, self.scratch / f"{name}.h5")
 
     def train(self, ranks: int, config: Mapping[str, Any], name: str = "model", threads: int = 0) -> Outcome:

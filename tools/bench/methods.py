@@ -1,6 +1,7 @@
 """The iterative method, beside the direct one, hpelm and the rate of dgemm."""
 
 import json
+import os
 import statistics
 from dataclasses import replace
 from typing import Any
@@ -9,16 +10,11 @@ import h5py
 import numpy as np
 
 from tools.bench.harness import Bench, Figures, Outcome, command_line, compared, gemm_rate, median_seconds, run, script
-from tools.bench.problems import Config, paper_mnist, public, synthetic
+from tools.bench.problems import Config, paper_mnist, public, tall
 from tools.bench.reference import Reference
 
 _ROWS, _INPUTS, _NEURONS = 1_000_000, 16, 8000
 _ROWS_AT_ONCE = 2000
-
-
-def _job(bench: Bench, rows: int = _ROWS, neurons: int = _NEURONS, **solver: object) -> Config:
-    solver = {"ridge": 1, "calibrate": False, "method": "iterative"} | solver
-    return synthetic(bench, rows, _INPUTS, neurons, heavy_tails=True) | {"solver": solver}
 
 
 def _describe(outcome: Outcome) -> str:
@@ -47,10 +43,10 @@ def _against_the_rows(exact: Outcome, rough: Outcome, path: str) -> tuple[float,
 
 
 def iterative(bench: Bench) -> Figures:
-    config, rates = _job(bench), [gemm_rate()]
+    config, rates = tall(bench, _ROWS, _NEURONS), [gemm_rate()]
     exact = bench.train(2, config, "exact")
     rates.append(gemm_rate())
-    rough = bench.train(2, _job(bench, tolerance=1e-3), "rough")
+    rough = bench.train(2, tall(bench, _ROWS, _NEURONS, tolerance=1e-3), "rough")
     rate = statistics.median([*rates, gemm_rate()])
     limit = (_ROWS * _NEURONS * (_NEURONS + 2 * _INPUTS) + _NEURONS**3 / 3) / rate
     yield "The whole process / the limit", f"{compared([exact], [limit], '%')} at {rate / 1e9:.0f} GFLOP/s"
@@ -61,23 +57,36 @@ def iterative(bench: Bench) -> Figures:
 
 
 def iterative_hpelm(bench: Bench) -> Figures:
-    """hpelm runs once in each precision, at the batch size that was fastest on a fiftieth of the rows."""
-    config = _job(bench)
+    """hpelm runs once, at the batch size that was fastest on a fiftieth of the rows."""
+    config = tall(bench, _ROWS, _NEURONS)
 
-    def peer(rows: int, batch: int, precision: str) -> float:
+    def peer(rows: int, batch: int) -> float:
         paths = [bench.scratch / f"peer-{name}.h5" for name in "Xy"]
         with h5py.File(config["data"]["train"]["file"]) as given:
             x, y = given["X"][:rows], given["y"][:rows][:, None]
         for path, values in zip(paths, ((x - x.mean(axis=0)) / x.std(axis=0), y), strict=True):
             with h5py.File(path, "w") as file:
-                file["data"] = values.astype(precision)
+                file["data"] = values
         model = bench.scratch / "peer.pickle"
-        return script("peer", "train", *paths, model, _INPUTS, 1, _NEURONS, batch, precision, "tanh")[0]
+        return script("peer", "train", *paths, model, _INPUTS, 1, _NEURONS, batch, "double", "tanh")[0]
 
-    batch = min((1000, 2500, 10_000), key=lambda batch: peer(_ROWS // 50, batch, "double"))
+    batch = min((1000, 2500, 10_000), key=lambda batch: peer(_ROWS // 50, batch))
     ours = bench.train(2, config)
-    for precision in ("single", "double"):
-        yield f"hpelm in {precision} (batch {batch}) / elmmpi, exact", compared([peer(_ROWS, batch, precision)], [ours])
+    yield f"hpelm in double (batch {batch}) / elmmpi, exact", compared([peer(_ROWS, batch)], [ours])
+
+
+def long_table(bench: Bench) -> Figures:
+    """The longer file takes 14 GB. Each run starts with none of its file in memory."""
+    runs = []
+    for rows in (10**8, 10**7):
+        config = tall(bench, rows, 1000)
+        os.sync()
+        with open(path := config["data"]["train"]["file"]) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        runs.append(bench.train(2, config))
+        os.unlink(path)
+    peaks = " / ".join(f"{max(outcome.peaks) / 1e6:.0f}" for outcome in runs)
+    yield "10⁸ rows / 10⁷ rows, 1000 neurons, iterative", f"{compared(runs[:1], runs[1:])}; {peaks} MB a rank"
 
 
 def iterative_tables(bench: Bench) -> Figures:
@@ -99,7 +108,7 @@ def iterative_tables(bench: Bench) -> Figures:
 
 
 def method_advice(bench: Bench) -> Figures:
-    for label, config in (("250,000 × 16", _job(bench, _ROWS // 4, 4000)), ("MNIST", paper_mnist(bench))):
+    for label, config in (("250,000 × 16", tall(bench, _ROWS // 4, 4000)), ("MNIST", paper_mnist(bench))):
         planned = json.loads(run(command_line(1, "plan", bench.config(config), "--ranks", 2, "--json"))[1].stdout)
         cells = (
             f"{method} {planned['method_seconds'][method]:.0f} s, {median_seconds(outcomes):.0f} s"
@@ -111,8 +120,8 @@ def method_advice(bench: Bench) -> Figures:
 def method_scaling(bench: Bench) -> Figures:
     """One run of each, to show the trend."""
     sweeps = {
-        "rows": {rows: _job(bench, rows, 2000) for rows in (30_000, 100_000, 300_000, 1_000_000)},
-        "neurons": {neurons: _job(bench, 300_000, neurons) for neurons in (500, 1000, 2000, 4000)},
+        "rows": {rows: tall(bench, rows, 2000) for rows in (30_000, 100_000, 300_000, 1_000_000)},
+        "neurons": {neurons: tall(bench, 300_000, neurons) for neurons in (500, 1000, 2000, 4000)},
     }
     for axis, configs in sweeps.items():
         runs = {size: _both_methods(bench, config, 1) for size, config in configs.items()}

@@ -49,6 +49,12 @@ def synthetic(bench: Bench, rows: int, inputs: int, neurons: int, heavy_tails: b
     }
 
 
+def tall(bench: Bench, rows: int, neurons: int, **solver: object) -> Config:
+    """16 inputs with heavy tails, for the iterative method."""
+    solver = {"ridge": 1, "calibrate": False, "method": "iterative"} | solver
+    return synthetic(bench, rows, 16, neurons, heavy_tails=True) | {"solver": solver}
+
+
 @cache
 def peer_files(bench: Bench, dtype: str) -> tuple[Path, Path]:
     """MNIST as hpelm wants it: uncompressed, scaled and one-hot, with one array in each file."""

@@ -3,18 +3,22 @@
 import math
 from collections.abc import Callable, Iterable
 from copy import copy
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from elmmpi.base import spans
+from elmmpi.base.spans import Span
 from elmmpi.linalg.backends import blas
 
+T = TypeVar("T")
 Array = Any
 """An array of a back end: a tile, a part of H, or what is multiplied with one.
 
 Other code may slice and transpose it, and do arithmetic with others like it. All else goes through the back end.
 """
+ThreadMap = Callable[..., Iterable[Any]]
+"""A `map` that may use threads."""
 # A piece of this many values stays in the cache through all the steps that follow the product.
 _PIECE_VALUES = 2**16
 
@@ -33,9 +37,10 @@ class Backend:
     piece_values = 2**18
     """How many an input step should work on at once."""
 
-    def __init__(self, dtype: type = np.float64, thread_map: Callable[..., Iterable[None]] = map) -> None:
-        """`dtype` is that of the products that make the sums. `thread_map` is a `map` that may use threads."""
-        self.dtype, self._thread_map, self._earlier_flops = dtype, thread_map, blas.flops_done()
+    def __init__(self, dtype: type = np.float64, thread_map: ThreadMap = map, threads: int = 1) -> None:
+        """`dtype` is that of the products that make the sums."""
+        self.dtype, self._earlier_flops = dtype, blas.flops_done()
+        self._thread_map, self._threads = thread_map, threads
 
     @property
     def flops(self) -> float:
@@ -131,6 +136,10 @@ class Backend:
         step, whole = max(1, _PIECE_VALUES // max(values.shape[1 - axis], 1)), slice(None)
         cuts = [slice(*span) for span in spans.pieces([(0, values.shape[axis])], step)]
         list(self._thread_map(lambda cut: change(whole, cut) if axis else change(cut, whole), cuts))
+
+    def in_shares(self, count: int, work: Callable[[Span], T]) -> list[T]:
+        """The results for each thread's share of so many items."""
+        return list(self._thread_map(work, spans.pieces([(0, count)], -(-count // self._threads))))
 
 
 class _NumPy(Backend):

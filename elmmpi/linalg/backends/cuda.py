@@ -13,7 +13,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.linalg.backends.cpu import Array
 from elmmpi.linalg.backends.tensors import Tensors
 
-_UPLOADS_AHEAD = 4  # two chunks, each with its targets
+_UPLOADS_AHEAD = 6  # two chunks, each with its targets and its weights
 
 
 def visible_gpus() -> list[str]:

@@ -10,15 +10,17 @@ from typing import Self
 import numpy as np
 
 from elmmpi.linalg.backends import blas
-from elmmpi.linalg.backends.cpu import PLAIN
-from elmmpi.model.activations import Neurons
+from elmmpi.model.activations import Layer, Neurons
 from elmmpi.model.calibration import calibrated
-from elmmpi.model.layer import Layer
+from elmmpi.model.kernels.choice import kernel_for
+from elmmpi.model.kernels.plain import Kernel
 from elmmpi.model.neurons.designs import DataSummary, Design, Metric
 from elmmpi.model.neurons.groups import Group, GroupSettings, draw
 
 _RIDGES = 10.0 ** np.arange(-6, 2.5)
 _FEW_ROWS = 2000
+WORTH_OF_A_SEARCH = 16
+"""What compiling saves a rank on all its pilots, counted in pilots of float64. It must not depend on the ranks."""
 _MOST_SHARED, _MOST_SHARED_VALUES = 16, 20_000
 
 _MOST_DIRECTIONS, _MOST_DIRECTION_VALUES = 32, 50_000
@@ -79,9 +81,9 @@ class PilotRows:
         spread = np.sqrt(self.variances @ columns**2 + along.var(axis=0, dtype=float).sum()) or 1.0
         return Metric(columns / spread, directions / spread, self.moments)
 
-    def drawn(self, design: Design) -> Layer:
+    def drawn(self, design: Design) -> Kernel:
         neurons = draw(Group(GroupSettings(neurons=self.neurons), 0, design), 0, self.neurons, self.summary)
-        return Layer((neurons,)).on(PLAIN, np.float32)
+        return kernel_for(Layer((neurons,)), WORTH_OF_A_SEARCH * len(self.z) * self.neurons, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ class Gradients:
     @np.errstate(all="ignore")
     def of(cls, problem: PilotRows, design: Design, weights: np.ndarray) -> Self:
         """With slopes S, hidden weights V and output weights W, it is V·(SᵀS ∘ WWᵀ)·Vᵀ. That is never formed."""
-        neurons, weight = problem.drawn(design).groups[0], problem.weight[problem.few]
+        neurons, weight = problem.drawn(design).layer.groups[0], problem.weight[problem.few]
         sums, weights = problem.z[problem.few] @ neurons.weights + neurons.bias, weights / (abs(weights).max() or 1)
         slopes = (_activated(neurons, sums + _STEP) - _activated(neurons, sums - _STEP)) / (2 * _STEP)
         slopes *= np.sqrt(weight / weight.sum()).astype(np.float32)[:, None]

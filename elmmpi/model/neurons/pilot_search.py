@@ -11,7 +11,7 @@ from elmmpi.base.wording import counted
 from elmmpi.model.activations import ACTIVATIONS
 from elmmpi.model.neurons.designs import Design
 from elmmpi.model.neurons.groups import GroupSettings
-from elmmpi.model.neurons.pilot import Gradients, Outcome, PilotRows, correlated, fit_pilot, widened
+from elmmpi.model.neurons.pilot import WORTH_OF_A_SEARCH, Gradients, Outcome, PilotRows, correlated, fit_pilot, widened
 from elmmpi.parallel.launcher import stop_requested
 from elmmpi.parallel.team import Team
 
@@ -147,6 +147,10 @@ class PilotCost:
     @property
     def neurons(self) -> int:
         return min(_MOST_NEURONS, self.rows)
+
+    @property
+    def h_values(self) -> int:
+        return WORTH_OF_A_SEARCH * self.rows * self.neurons
 
     @property
     def memory(self) -> int:

@@ -17,12 +17,13 @@ from elmmpi.base.writing import replacing, require_apart, require_output
 from elmmpi.data.hdf5.opening import open_file
 from elmmpi.data.labels import MOST_CLASSES, Label
 from elmmpi.data.table import Block, read_ahead
-from elmmpi.linalg.backends.cpu import PLAIN, Array, Backend
+from elmmpi.linalg.backends.cpu import PLAIN, Array, Backend, ThreadMap
 from elmmpi.linalg.backends.devices import open_backend
+from elmmpi.model.activations import Layer
 from elmmpi.model.calibration import far_warning, split_off_novelty
 from elmmpi.model.feed import Encoding
-from elmmpi.model.kernels import ThreadMap
-from elmmpi.model.layer import Layer
+from elmmpi.model.kernels.choice import kernel_for, require_usable_setting
+from elmmpi.model.kernels.plain import Kernel
 from elmmpi.model.metrics import Metrics, Tally
 from elmmpi.model.model import ModelOutline
 from elmmpi.model.model_file import outline_of, read_blocks, verify_arrays
@@ -41,19 +42,32 @@ _PROBED_ROWS = 256
 
 
 class Scorer:
-    """The `blocks` of neurons, each with its output weights, lie on the back end."""
+    """`blocks` gives a few neurons at a time, with their output weights. They go to the back end once if `keeps`."""
 
     def __init__(
-        self, model: ModelOutline, backend: Backend, blocks: Callable[[], Iterable[tuple[Layer, Array]]]
+        self,
+        model: ModelOutline,
+        backend: Backend,
+        blocks: Callable[[], Iterable[tuple[Layer, np.ndarray]]],
+        keeps: bool,
     ) -> None:
-        self.model, self._backend, self.blocks = model, backend, blocks
+        self.model, self._backend, self.blocks, self._keeps = model, backend, blocks, keeps
+        self._kept: list[tuple[Kernel, Array]] = []
+
+    def _kernels(self, rows: float) -> Iterable[tuple[Kernel, Array]]:
+        backend, values = self._backend, rows * self.model.neurons
+        kernels = ((kernel_for(layer, values, backend), backend.put(weights)) for layer, weights in self.blocks())
+        if self._keeps and not self._kept:
+            self._kept = list(kernels)
+        return self._kept or kernels
 
     def outputs(
-        self, parts: list[np.ndarray], thread_map: ThreadMap, probed: slice | None
+        self, parts: list[np.ndarray], thread_map: ThreadMap, probed: slice | None, job_rows: float = 0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The (k, c) scores of raw rows in some parts, and their (k,) novelty.
 
-        If only some rows are to be `probed`, the others cost nothing more, and their novelty is NaN.
+        If only some rows are to be `probed`, the others cost nothing more, and their novelty is NaN. `job_rows`
+        is how many this process will score in all.
         """
         model, backend, count = self.model, self._backend, self.model.outputs
         bias = model.bias if model.novelty_bias is None else np.hstack([model.bias, model.novelty_bias])
@@ -63,11 +77,11 @@ class Scorer:
         which = np.arange(sum(map(len, zs)))[probed if probed and model.has_novelty else slice(0)]
         few, zs = backend.put(_rows_among(zs, which)), list(map(backend.put, zs))
         result, along = np.tile(bias[:width], (sum(map(len, parts)), 1)), np.tile(bias[count:], (len(which), 1))
-        for layer, weights in self.blocks():
-            terms = thread_map(partial(layer.combined, weights=weights[:, :width], backend=backend), zs)
+        for kernel, weights in self._kernels(job_rows):
+            terms = thread_map(partial(kernel.scores, vectors=weights[:, :width]), zs)
             result += np.vstack(list(map(backend.get, terms)))
             if len(which):
-                along += backend.get(layer.combined(few, weights[:, count:], backend))
+                along += backend.get(kernel.scores(few, weights[:, count:]))
         if width > count:
             return split_off_novelty(result)
         novelty = np.full(len(result), np.nan)
@@ -86,17 +100,16 @@ def _rows_among(parts: list[np.ndarray], rows: np.ndarray) -> np.ndarray:
 def open_scorer(team: Team, path: Path, device: str) -> Iterator[Scorer]:
     """A small model stays in memory. A large one is read again, a block at a time, for each call. Collective."""
 
-    def blocks() -> Iterator[tuple[Layer, Array]]:
-        return ((layer.on(backend), backend.put(weights)) for layer, weights in read_blocks(file))
-
     with open_backend(team, device, 1, PLAIN) as backend, ExitStack() as stack:
         with team.together():
             model = outline_of(file := stack.enter_context(open_file(path)))
             if team.is_root:
                 verify_arrays(path)
             most = max(_MOST_VALUES_TO_KEEP, backend.memory / 16 if device == "gpu" else 0)
-            kept = list(blocks()) if model.neurons * (model.steps.width + model.outputs) <= most else None
-        yield Scorer(model, backend, lambda: kept or blocks())
+            require_usable_setting()
+        yield Scorer(
+            model, backend, partial(read_blocks, file), model.neurons * (model.steps.width + model.outputs) <= most
+        )
 
 
 def predict(team: Team, model_path: Path, data: DataChoice, out: Path, extras: Extras, device: str) -> int:
@@ -192,7 +205,7 @@ def _turns(
                 mine = [next(blocks) for pieces in table.pieces(turn).values() for _ in pieces]
                 x = np.vstack([block.rows.x for block in mine] or [np.empty((0, model.inputs))])
                 probed = None if all_novelty else slice(-(turn[0][0] if turn else 0) % step, None, step)
-                scores, novelty = scorer.outputs(np.array_split(x, threads), pool.map, probed)
+                scores, novelty = scorer.outputs(np.array_split(x, threads), pool.map, probed, table.rows / team.size)
             novelty[np.concatenate([np.zeros(0, bool), *(block.skipped for block in mine)])] = np.nan
             counts += [np.count_nonzero(novelty > bound), np.count_nonzero(~np.isnan(novelty))]
             ends = np.cumsum([len(block.skipped) for block in mine], dtype=int)

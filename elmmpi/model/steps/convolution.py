@@ -15,7 +15,7 @@ from elmmpi.base.settings import Count, Section
 from elmmpi.base.wording import counted
 from elmmpi.linalg.backends.cpu import Backend
 from elmmpi.model.activations import Neurons
-from elmmpi.model.kernels import activate
+from elmmpi.model.kernels.plain import activate
 from elmmpi.model.steps.step import Step, StepRows
 
 _MOST_CHANNELS, _MOST_CHANNELS_OF_A_SIGNAL = 4, 32

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmmpi.base.spans import Spans
+from elmmpi.linalg.backends.cpu import Array
 from elmmpi.solvers.sums import Fit
 
 # Scores that hardly vary are held to this share of the targets' size, since their own spread may be mere rounding.
@@ -17,6 +18,8 @@ _LEAST_SPREAD = 1e-3
 _MARGIN = 1.4  # by which a measured error may exceed the foreseen one
 _USELESS_REACH = 0.05
 _RECENT_PASSES = 6
+TOTALS_POWERS = np.array([0, 1, 2, 1, 2, 2])
+"""Of the targets' unit, in each of the totals."""
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,18 @@ class GradientPass:
     left: Spans
     gradient_sums: np.ndarray
     totals: np.ndarray
-    """(6, c), as `totals_of` gives them, if it measures."""
+    """(6, c), as `add_totals` gives them, if it measures."""
 
     @classmethod
     def over(cls, rows: Spans, vectors: np.ndarray, measures: bool, double: bool) -> "GradientPass":
         return cls(vectors, measures, double, rows, np.zeros(vectors.shape), np.zeros((6, vectors.shape[1])))
 
 
-def totals_of(y: np.ndarray, scores: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return np.array([weight @ term for term in (np.ones(y.shape), y, y**2, scores, scores**2, (y - scores) ** 2)])
+def add_totals(totals: Array, y: Array, scores: Array, weight: Array) -> None:
+    """The weighted sums of 1, y, y², the scores, their squares, and the squared errors."""
+    totals[0] += weight.sum()
+    for at, term in enumerate((y, y**2, scores, scores**2, (y - scores) ** 2), 1):
+        totals[at] += weight @ term
 
 
 @dataclass(frozen=True)

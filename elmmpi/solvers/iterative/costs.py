@@ -16,9 +16,7 @@ from elmmpi.solvers.problem import Problem
 LEVERAGE_PROBES = 16
 """The random ones along which a row's leverage is estimated."""
 BLIND_ROWS_A_NEURON = 2
-_ACTIVATION = {False: 40.0, True: 150.0}
-"""With the traffic that goes with it, by whether it is in float64."""
-_THIN_PRODUCTS, _FACTORING = 0.7, 2 / 3  # the shares of dgemm's rate that they reach
+_PRODUCTS, _FACTORING = 0.85, 2 / 3  # the shares of dgemm's rate that they reach
 _FIRST_ERROR, _FIRST_ERROR_FROM_ALL_ROWS, _RATE_FROM_ALL_ROWS = 0.1, 1e-4, 1e-3
 _FLOAT32_FALL = 1e-6
 _PASSES_A_TRIAL = 3
@@ -70,12 +68,16 @@ class IterativeProblem(Problem):
         return single * self.one_pass() + double * self.one_pass(double=True)
 
     def one_pass(self, double: bool = False) -> float:
-        products = (2 * self.inputs + 4 * self.outputs) / (1 if double else 2) / _THIN_PRODUCTS
-        return self.rows * (self.neurons * (products + _ACTIVATION[double]) + self.step_flops)
+        return self._work(self.rows, self.neurons * (2 * self.inputs + 4 * self.outputs), double)
 
     def summing(self, rows: int, double: bool = False) -> float:
-        products = self._product_flops(()) / (1 if double else 2)
-        return rows * (products + self.neurons * _ACTIVATION[double] + self.step_flops)
+        return self._work(rows, self._product_flops(()), double)
+
+    def _work(self, rows: int, products: float, double: bool) -> float:
+        """With so many flops of products for each row."""
+        return rows * (
+            (products / _PRODUCTS + self.neurons * self.activation_flops) / (1 if double else 2) + self.step_flops
+        )
 
     @property
     def factoring(self) -> float:
@@ -92,7 +94,8 @@ class IterativeProblem(Problem):
         assert self.target
         has_all = self._has_all_rows
         fall = self.target.tolerance / (_FIRST_ERROR_FROM_ALL_ROWS if has_all else _FIRST_ERROR)
-        rate = _RATE_FROM_ALL_ROWS if has_all else min(math.sqrt(1.5 * self.neurons / self._sample_rows), 0.95)
+        variance = 1.2 * self.neurons * (1 / self._sample_rows - 1 / self.rows)
+        rate = _RATE_FROM_ALL_ROWS if has_all else min(math.sqrt(variance), 0.95)
         steps, checks = (max(math.ceil(math.log(fall, base)), 0) for base in (rate, _FLOAT32_FALL))
         if has_all:
             return steps + self.trials, 1 + checks

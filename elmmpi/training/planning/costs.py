@@ -3,13 +3,11 @@
 import math
 
 from elmmpi.linalg.tiles.grid import grid_shape
-from elmmpi.solvers.problem import FLOPS_FOR_AN_ACTIVATION
 from elmmpi.training.config.schema import Config, Output
 from elmmpi.training.planning.layout import UNHIDDEN, Layout, choose_layout
 from elmmpi.training.planning.machine import Machine
 from elmmpi.training.planning.sizing import solved_by, solver_of
 
-# The shares of the dgemm rate that the two phases reach, and what goes with each response of a filter and each start.
 _STREAM_EFFICIENCY, _SOLVE_EFFICIENCY = 0.9, 0.75  # the shares of dgemm's rate that their products reach
 _FLOPS_FOR_A_RESPONSE = 300
 _START_SECONDS = 1.0
@@ -65,7 +63,7 @@ def seconds(layout: Layout, machine: Machine, output: Output) -> dict[str, float
     reading = max(
         problem.rows * machine.read_seconds / layout.ranks, problem.rows * problem.row_bytes / machine.storage_bytes
     )
-    activations = FLOPS_FOR_AN_ACTIVATION * problem.activations
+    activations = problem.activation_flops * problem.activations
     remade = (
         problem.length * layout.blocks * layout.foreign_columns * problem.remaking_flops if layout.recomputes else 0.0
     )

@@ -14,7 +14,8 @@ from elmmpi.linalg.tiles.grid import Grid, Tiling, grid_shape, sums_grid
 from elmmpi.linalg.tiles.schedule import panel_slots
 from elmmpi.linalg.tiles.substitution import BATCH_VALUES
 from elmmpi.model.calibration import NOVELTY_PROBES
-from elmmpi.model.kernels import DEVICE_H_VALUES
+from elmmpi.model.kernels.choice import COMPILER_BYTES, compiles
+from elmmpi.model.kernels.plain import DEVICE_H_VALUES
 from elmmpi.solvers.problem import Problem
 from elmmpi.training.config.schema import LayoutSettings
 from elmmpi.training.planning.machine import MIB, Machine, Sizes, sizes_for
@@ -27,6 +28,7 @@ _FLOPS_FOR_A_VALUE_FROM_AFAR = 2048
 _ROWS_FOR_A_SHARD = 50_000
 _LAYER_BUDGET, _ROW_BUDGET = 256 * MIB, 64 * MIB
 _TARGET_BUDGET, _FEWEST_ROWS_OF_TARGETS = 16 * MIB, 256
+_PASS_BUDGET, _PASS_VALUES = 2 * MIB, 2**27
 _GPU_LIBRARY_BYTES = 512 * MIB
 _SMALL_FILES_BYTES = 2**16
 _BYTES_FOR_A_TILE = 120  # every rank knows each tile's place in the state
@@ -46,6 +48,8 @@ class Layout:
     recomputes: bool = False
     """A rank makes the columns of H that it needs from other blocks, and does not receive them."""
     device: str = "cpu"
+    pass_rows: int = 0
+    """That a chunk may have in a pass, where a row is far less work than in the stream."""
 
     @property
     def sizes(self) -> Sizes:
@@ -74,6 +78,11 @@ class Layout:
         return self.problem.size * (1 - (1 - 1 / rows) * (1 - 1 / columns)) * (1 - 1 / self.blocks)
 
     @property
+    def h_values(self) -> float:
+        """That a rank makes."""
+        return self.problem.rows * self.problem.neurons * (1 + self.problem.passes) / self.ranks
+
+    @property
     def matrix_bytes(self) -> int:
         """Of all upper tiles."""
         return 4 * self.problem.size * (self.problem.size + self.tile)
@@ -91,6 +100,11 @@ class Layout:
         return self._layer_bytes <= _LAYER_BUDGET
 
     @property
+    def rows_alone(self) -> int:
+        """In a chunk of such a pass, or 0."""
+        return max(self.chunk_rows, self.pass_rows) if self.passes_alone else 0
+
+    @property
     def _layer_bytes(self) -> int:
         """As it is, and as a pass wants it."""
         return 16 * self.problem.neurons * (self.problem.inputs + 1)
@@ -103,7 +117,7 @@ class Layout:
                 self._layer_bytes / (2 * self.blocks), self.chunk_rows * self.block_width, self.chunk_rows
             )
         tall = min(problem.inputs + problem.outputs + 64, self.chunk_rows)
-        return problem.pass_memory(self._layer_bytes, tall * problem.neurons, self.chunk_rows)
+        return problem.pass_memory(self._layer_bytes, tall * problem.neurons, self.rows_alone)
 
     @property
     def _stream_bytes(self) -> float:
@@ -142,7 +156,9 @@ class Layout:
                 moving *= 2 ** math.ceil(math.log2(self.tile**2)) / self.tile**2
             arrays = self._array_bytes(0, moving) + (self._device_bytes if self.device != "gpu" else 0.0)
         training = max(bookkeeping + arrays, problem.pilots.memory if problem.pilots else 0)
-        return int(self.sizes.program_bytes + reading + training)
+        values = max(self.h_values if self.device == "cpu" else 0, problem.pilots.h_values if problem.pilots else 0)
+        compiler = COMPILER_BYTES if values and compiles(values) else 0
+        return int(self.sizes.program_bytes + compiler + reading + training)
 
     @property
     def gpu_memory(self) -> int:
@@ -253,6 +269,9 @@ def _with_shards(
     layout = Layout(problem, ranks, shards, tile=1, chunk_rows=1, lean=False, device=settings.device)
     layout = replace(layout, tile=_tile(layout, settings))
     layout = replace(layout, chunk_rows=min(_chunk_rows(layout, settings), problem.length))
+    if settings.chunk_rows == "auto":
+        by_memory = _PASS_BUDGET // (8 * (problem.inputs + problem.outputs))
+        layout = replace(layout, pass_rows=min(by_memory, _PASS_VALUES // problem.neurons, problem.rows))
     layout = replace(layout, recomputes=_recomputes(layout, settings, machine))
     tight = _is_tight(layout, 0.9 * memory, 0.9 * machine.gpu_memory)
     return replace(layout, lean=problem.keeps_state and tight if settings.lean == "auto" else settings.lean)

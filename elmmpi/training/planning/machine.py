@@ -78,6 +78,6 @@ class Sizes:
 
 def sizes_for(device: str) -> Sizes:
     if device == "cpu":
-        return Sizes(1024, 448, 256, 2048, 1e11, PANEL_BUDGET, 256 * MIB, 1024 * MIB, 105 * MIB)
+        return Sizes(1024, 448, 768, 2048, 1e11, PANEL_BUDGET, 256 * MIB, 1024 * MIB, 105 * MIB)
     program_bytes = (2048 if device == "gpu" else 300) * MIB
     return Sizes(4096, 1024, 2048, 8192, 2e13, 2048 * MIB, 4096 * MIB, 16384 * MIB, program_bytes)

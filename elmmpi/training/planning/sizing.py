@@ -12,6 +12,7 @@ from elmmpi.base.wording import amount, counted, joined, listing
 from elmmpi.data.data_file import DataFile
 from elmmpi.data.signature import ColumnInfo
 from elmmpi.data.summaries import Sample, thinned
+from elmmpi.model.kernels.choice import activation_flops
 from elmmpi.model.neurons.groups import GivenNeurons, Group, extended, read_neurons
 from elmmpi.model.neurons.pilot_search import PilotCost
 from elmmpi.model.steps.convolution import Convolve, Geometry, image_shape
@@ -89,7 +90,10 @@ def first_problem(config: Config, files: Sequence[DataFile], outputs: int) -> Pr
     sample = Sample(np.empty((1, 3)), np.empty((1, first.width)), thinned(np.empty((1, first.y.width))), is_large=True)
     pilots = PilotCost(min(rows, sample.capacity), first.width, width) if config.has_pilots else None
     keeps_state = config.output.state_folder is not None
-    problem = Problem(rows, neurons, width, outputs, keeps_state, geometry=geometry, pilots=pilots)
+    flops = activation_flops([(group.activation, group.neurons) for group in config.network], config.layout.device)
+    problem = Problem(
+        rows, neurons, width, outputs, keeps_state, geometry=geometry, pilots=pilots, activation_flops=flops
+    )
     return solved_by(solver_of(config, problem), config, problem)
 
 
@@ -100,7 +104,9 @@ def problem_of(config: Config, run: Run) -> Problem:
 
 def _sizes_of(config: Config, run: Run) -> Problem:
     steps, keeps_state = run.encoding.steps, config.output.state_folder is not None
-    return Problem(run.rows, run.neurons, steps.width, run.encoding.outputs, keeps_state, geometry=steps.geometry)
+    sizes = [((group.learnt or group.settings).activation, group.size) for group in run.groups]
+    problem = Problem(run.rows, run.neurons, steps.width, run.encoding.outputs, keeps_state, geometry=steps.geometry)
+    return replace(problem, activation_flops=activation_flops(sizes, config.layout.device))
 
 
 def holds_out(config: Config, size: int) -> bool:

@@ -242,7 +242,7 @@ def row_products(team: Team, hidden: SharedLayer, rows: Chunk, neurons: int, int
     share = intercept * rows.weight / rows.weight.sum()
     z, share, root = map(backend.put, (rows.z, share[None], np.sqrt(rows.weight)[:, None]))
     for start, stop in spans.pieces(own, _NEURONS_AT_ONCE):
-        h = hidden.exact.part(start - origin, stop - origin).new_outputs(z, backend)
+        h = hidden.kernel(hidden.own.part(start - origin, stop - origin)).outputs(z)
         h -= share @ h
         h *= root
         backend.add_product(columns := h.T, columns, products)

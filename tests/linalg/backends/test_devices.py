@@ -60,8 +60,12 @@ def test_only_rows_and_neurons_cross(work, strictly):
     work.data("a.h5", *targets(rows, inputs))
     work.config(neurons=neurons, task="regression", output__state=False)
     on_device = "--set layout.device=torch-cpu"
-    ran = strictly(1, f"train config.yaml {on_device}", "evaluate model.h5 a.h5 --json --device torch-cpu").ok()
-    (up, down), (_, scores) = (map(int, found) for found in re.findall(r"crossed (\d+) (\d+)", ran.out))
+    passes = f"train config.yaml {on_device} --set solver.method=iterative --set network.neurons=20 --restart"
+    chunked = (f"{passes} --set output.model=passes.h5 --set layout.chunk_rows={size}" for size in (9000, 500))
+    ran = strictly(1, f"train config.yaml {on_device}", "evaluate model.h5 a.h5 --json --device torch-cpu", *chunked)
+    crossed = (map(int, found) for found in re.findall(r"crossed (\d+) (\d+)", ran.ok().out))
+    (up, down), (_, scores), (_, from_one_chunk), (_, from_many) = crossed
+    assert from_many < 1.2 * from_one_chunk < 8 * rows * 2  # a pass does not wait for the results of each chunk
     needed = 8 * (rows * inputs + neurons * (inputs + 1 + 2))
     assert needed < up + down <= 2 * needed and down < 8 * 256 * neurons and scores == 8 * rows * 2
     work.assert_exact()

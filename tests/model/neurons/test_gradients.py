@@ -25,7 +25,7 @@ def test_they_are_the_pilots_finite_differences_and_its_steps_on_columns_of_two_
     problem = problem_of(x, np.column_stack([np.sin(x[:, 0] + x[:, 1]), x[:, 2] * x[:, 3]]), 40)
     design = design_on(problem, np.ones(4))
     weights = fit_pilot(problem, design).weights
-    found, neurons, x = Gradients.of(problem, design, weights), problem.drawn(design).groups[0], x[:200]
+    found, neurons, x = Gradients.of(problem, design, weights), problem.drawn(design).layer.groups[0], x[:200]
 
     def scores(rows):
         return np.tanh(rows @ neurons.weights + neurons.bias) @ weights / abs(weights).max()

@@ -1,0 +1,119 @@
+"""The programs of the compiled kernels. Each value of H is multiplied and activated without leaving its register.
+
+They work on tiles of `TILE_ROWS` items by a few vectors. What lies along the vectors comes `packed`: cut into blocks
+as wide as a tile, which stand below each other.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from elmmpi.model.activations import ACTIVATIONS
+from elmmpi.model.kernels.simd import Code, Matrix, Processor, Value
+
+TILE_ROWS = 6
+
+
+def lanes_of(processor: Processor, dtype: type) -> int:
+    return processor.vector_bytes // np.dtype(dtype).itemsize
+
+
+def tile_width(processor: Processor, dtype: type) -> int:
+    """A tile takes three quarters of the registers."""
+    return lanes_of(processor, dtype) * processor.registers // 8
+
+
+def _tile(
+    activation: str,
+    items: Matrix,
+    rows: Sequence[Value],
+    packed: Matrix,
+    block: Value,
+    depth: Value,
+    first: list[Value],
+) -> list[Value]:
+    """g(first + items·packed), for those rows and that block."""
+    sums, width = [block.code.variable(value) for value in first], first[0].width
+    for k in block.code.range(depth):
+        line = packed.vector(block * depth + k, 0, width)
+        for row, total in zip(rows, sums, strict=True):
+            total.value += items[row, k].spread(width) * line
+    return [ACTIVATIONS[activation].simd(total.value) for total in sums]
+
+
+def _rows_from(top: Value, items: Matrix) -> list[Value]:
+    """Beyond the end, the last one is repeated."""
+    return [(top + row).at_most(items.rows - 1) for row in range(TILE_ROWS)]
+
+
+def outputs(code: Code, activation: str, dtype: type, adds: bool, items_are_rows: bool) -> None:
+    """out ← scale·(g(items·packed) − shift), where `out` joins the product if it `adds`. It has whole blocks.
+
+    The items are rows of data or neurons. `shift` and `scale` have one row each.
+    """
+    items, packed, out, shift, scale = (
+        code.matrix(name, dtype) for name in ("items", "packed", "out", "shift", "scale")
+    )
+    width = tile_width(code.processor, dtype)
+    for top in code.range(items.rows, TILE_ROWS):
+        rows = _rows_from(top, items)
+        for left in code.range(out.columns, width):
+            first = [out.vector(row, left, width) if adds else code.zeros(dtype, width) for row in rows]
+            tile = _tile(activation, items, rows, packed, left // width, items.columns, first)
+            for row, h in zip(rows, tile, strict=True):
+                if items_are_rows:
+                    out[row, left] = (h - shift.vector(0, left, width)) * scale[0, row].spread(width)
+                else:
+                    out[row, left] = (h - shift[0, row].spread(width)) * scale.vector(0, left, width)
+
+
+def passing(code: Code, activations: tuple[str, ...], dtype: type, goes_back: bool) -> None:
+    """scores ← H·vectors and, if it `goes_back`, gradient += Hᵀ·weight·(y − scores), a piece of the rows at a time.
+
+    Each activation has its own packed weights, vectors and gradient, and room for the piece's h. `partial` has a vector
+    for each target and each row of a piece, whose lanes add up to the score.
+    """
+    inputs, partial, scores = code.matrix("inputs", dtype), code.matrix("partial", dtype), code.matrix("scores", float)
+    lanes, width = lanes_of(code.processor, dtype), tile_width(code.processor, dtype)
+    targets, height = scores.columns, partial.rows // scores.columns
+
+    def forward(activation: str, first: Value, count: Value) -> None:
+        weights, vectors = code.matrix(f"{activation} weights", dtype), code.matrix(f"{activation} vectors", dtype)
+        blocks, zeros = vectors.rows // targets, [code.zeros(dtype, width)] * TILE_ROWS
+        depth = weights.rows // blocks
+        for block in code.range(blocks):
+            for top in code.range(count, TILE_ROWS):
+                tile = _tile(activation, inputs, _rows_from(first + top, inputs), weights, block, depth, zeros)
+                for row, h in enumerate(tile if goes_back else ()):
+                    code.matrix(f"{activation} h", dtype)[block * height + top + row, 0] = h
+                for target in code.range(targets):
+                    line = vectors.vector(block * targets + target, 0, width).split(lanes)
+                    for row, h in enumerate(tile):
+                        terms = (a * b for a, b in zip(h.split(lanes), line, strict=True))
+                        place = target * height + top + row
+                        partial[place, 0] = sum(terms, partial.vector(place, 0, lanes))
+
+    def backward(activation: str, residuals: Matrix, count: Value) -> None:
+        h, gradient = code.matrix(f"{activation} h", dtype), code.matrix(f"{activation} gradient", float)
+        for block in code.range(gradient.rows // targets):
+            for target in code.range(targets):
+                total, place = code.variable(code.zeros(dtype, width)), block * targets + target
+                for row in code.range(count):
+                    total.value += residuals[target, row].spread(width) * h.vector(block * height + row, 0, width)
+                gradient[place, 0] = gradient.vector(place, 0, width) + total.value.astype(float)
+
+    for piece in code.range((inputs.rows + height - 1) // height):
+        first, count = piece * height, (inputs.rows - piece * height).at_most(height)
+        for place in code.range(partial.rows):
+            partial[place, 0] = code.zeros(dtype, lanes)
+        for activation in activations:
+            forward(activation, first, count)
+        for target in code.range(targets):
+            for row in code.range(count):
+                scores[first + row, target] = partial.vector(target * height + row, 0, lanes).astype(float).total()
+                if goes_back:
+                    error = code.matrix("y", float)[first + row, target] - scores[first + row, target]
+                    residual = code.matrix("weight", float)[first + row, 0] * error
+                    code.matrix("residuals", dtype)[target, row] = residual.astype(dtype)
+        for activation in activations if goes_back else ():
+            backward(activation, code.matrix("residuals", dtype), count)
