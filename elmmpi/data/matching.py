@@ -212,16 +212,19 @@ def _axes(X: Any) -> Axes:
             return ()
         values = np.asarray(coordinates[name][:])
         if values.dtype == object and isinstance(values[0], tuple):  # axes that xarray has stacked
-            labels = tuple(_stacked_label(X.indexes[name].names, cell) for cell in values)
-            return labels if len(set(labels)) == len(labels) else ()
+            levels = getattr(X.indexes.get(name), "names", ())
+            labels = tuple(_stacked_label(levels, cell) for cell in values if len(cell) == len(levels))
+            return labels if len(set(labels)) == len(values) else ()
         return () if values.dtype.kind in "Mm" else tuple(values.tolist())
 
     return (Axis(str(names[0])), *(Axis(str(name), coordinate(name)) for name in names[1:])) if len(names) > 1 else ()
 
 
 def _stacked_label(levels: Sequence[str], cell: Sequence[Any]) -> str:
-    """Times are left out, as along any axis."""
-    words = (f"{one:.6g}" if isinstance(one, Real) else "" if isinstance(one, date) else str(one) for one in cell)
+    """Numbers may have been through float32. Times are left out, as along any axis."""
+    words = (
+        f"{np.float32(one):.6g}" if isinstance(one, Real) else "" if isinstance(one, date) else str(one) for one in cell
+    )
     return " ".join(sorted(f"{level}={word}" for level, word in zip(levels, words, strict=True)))
 
 

@@ -179,7 +179,12 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
     def _warn_unless_calibrated(self) -> None:
         if (status := self.model_.calibration.status) != "fresh":
             cause = "was calibrated before its last batch" if status == "stale" else "is not calibrated"
-            warnings.warn(f"The model {cause}, so this is rough. calibrate=True mends that.", stacklevel=3)
+            warnings.warn(f"The model {cause}, so this is rough. {self._how_to_calibrate()}", stacklevel=3)
+
+    def _how_to_calibrate(self) -> str:
+        if self.calibrate is True:
+            return "The last rows cannot judge: they are too few, or were fitted before. Add a batch of new ones."
+        return "Set calibrate=True."
 
 
 def _name_of_a_series(y: Any) -> tuple[str, ...]:

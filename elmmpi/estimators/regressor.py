@@ -59,7 +59,7 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
         scores, novelty = self.model_.scores_and_novelty(self._rows(X))
         if (status := self.model_.calibration.status) != "fresh":
             cause = "it has changed since they were measured" if status == "stale" else "no rows were held out"
-            raise InputError(f"This model has no intervals, because {cause}. Set calibrate=True.")
+            raise InputError(f"This model has no intervals, because {cause}. {self._how_to_calibrate()}")
         lower, upper = self.model_.interval(scores, coverage, novelty)
         return self._shaped(lower), self._shaped(upper)
 

@@ -39,6 +39,11 @@ class Activation:
     is_tried: bool = False
     """By the pilots, where the config leaves the activation open."""
 
+    @property
+    def is_of_products(self) -> bool:
+        """Whether its outputs follow from z·weights."""
+        return self.norm in (None, 2)
+
 
 def _logistic(z: np.ndarray, height: float) -> None:
     """1 − height / (1 + exp(z)). This form gives no subnormals."""
@@ -105,10 +110,8 @@ def _simd_tanh(z: "Value") -> "Value":
     return above / (above + 2 * (even - odd))
 
 
-def _gaussian(norm: float, flops: float = Activation.flops) -> Activation:
-    return Activation(
-        _decay, _torch_decay, _simd_decay, lambda node, a: node("Exp", node("Neg", a)), norm=norm, flops=flops
-    )
+def _gaussian(norm: float) -> Activation:
+    return Activation(_decay, _torch_decay, _simd_decay, lambda node, a: node("Exp", node("Neg", a)), norm=norm)
 
 
 ACTIVATIONS = {
@@ -157,8 +160,8 @@ ACTIVATIONS = {
         lambda z: None, lambda z: None, lambda z: z, lambda node, a: a, flops=10.0, is_scale_free=True
     ),
     "gaussian": _gaussian(2.0),
-    "gaussian_l1": _gaussian(1.0, flops=600.0),
-    "gaussian_linf": _gaussian(math.inf, flops=600.0),
+    "gaussian_l1": _gaussian(1.0),
+    "gaussian_linf": _gaussian(math.inf),
 }
 
 if TYPE_CHECKING:
@@ -186,11 +189,6 @@ class Neurons:
     @property
     def function(self) -> Activation:
         return ACTIVATIONS[self.activation]
-
-    @property
-    def are_products(self) -> bool:
-        """Whether their outputs follow from z·weights."""
-        return self.function.norm in (None, 2)
 
 
 @dataclass(frozen=True)

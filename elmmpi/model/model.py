@@ -15,7 +15,7 @@ from elmmpi.data.signature import ColumnInfo, require_same_axes
 from elmmpi.data.table import describe_number, missing_cells
 from elmmpi.model.activations import Layer
 from elmmpi.model.calibration import THRESHOLD, Calibration, split_off_novelty
-from elmmpi.model.kernels.choice import kernel_for
+from elmmpi.model.kernels.choice import kernel_in_a_program
 from elmmpi.model.kernels.plain import Kernel
 from elmmpi.model.record import Record
 from elmmpi.model.steps.input_steps import InputSteps
@@ -173,15 +173,16 @@ class Model(ModelOutline):
 
     def _by_rows(self, X: Any, width: int, compute: Callable[[Kernel, np.ndarray, np.ndarray], object]) -> np.ndarray:
         X = self._as_rows(X)
-        result, kernel = np.empty((X.shape[0], width)), kernel_for(self.hidden, X.shape[0] * self.neurons)
-        for start, stop in spans.pieces([(0, len(result))], _ROWS_AT_ONCE):
-            x = X[start:stop]
-            x = x.toarray() if hasattr(x, "toarray") else x
-            x = (x if np.ma.is_masked(x) else np.asarray(x)).reshape(stop - start, self.inputs)
-            if (bad := missing_cells(x)) is not None:
-                row, column = np.argwhere(bad)[0]
-                raise InputError(f"X[{start + row}, {column}] is {describe_number(x[row, column])}.")
-            compute(kernel, self.steps.apply(x), result[start:stop])
+        result = np.empty((X.shape[0], width))
+        with kernel_in_a_program(self.hidden, len(result) * self.neurons) as kernel:
+            for start, stop in spans.pieces([(0, len(result))], _ROWS_AT_ONCE):
+                x = X[start:stop]
+                x = x.toarray() if hasattr(x, "toarray") else x
+                x = (x if np.ma.is_masked(x) else np.asarray(x)).reshape(stop - start, self.inputs)
+                if (bad := missing_cells(x)) is not None:
+                    row, column = np.argwhere(bad)[0]
+                    raise InputError(f"X[{start + row}, {column}] is {describe_number(x[row, column])}.")
+                compute(kernel, self.steps.apply(x), result[start:stop])
         return result
 
     def _as_rows(self, X: Any) -> Any:

@@ -89,6 +89,11 @@ def single_threaded_workers(threads: int) -> Iterator[ThreadPoolExecutor]:
         yield pool
 
 
+def blas_thread_count() -> int:
+    """That BLAS may use at the moment."""
+    return min((pool["num_threads"] for pool in _libraries().select(user_api="blas").info()), default=1)
+
+
 def blas_kernel() -> str:
     kinds = (f"{pool['internal_api']} {pool.get('architecture') or ''}".strip() for pool in _libraries().info())
     return next(kinds, "unknown BLAS")

@@ -1,5 +1,6 @@
 """The plain and the compiled kernel against NumPy, on vectors of each width."""
 
+import json
 import platform
 import re
 import sys
@@ -94,13 +95,12 @@ def test_products_of_any_size(setting, dtype):
     random = np.random.default_rng(0)
     for seed in range(25):
         rows, inputs, outputs = (random.choice(sizes) for sizes in ([1, 5, 24, 77], [1, 7, 128, 129], [1, 3, 130]))
-        check(["tanh", "gaussian", "tanh"], rows, inputs, outputs, dtype, seed)
+        check(["tanh", "gaussian", "tanh", "gaussian_linf"], rows, inputs, outputs, dtype, seed)
 
 
 def test_every_activation_in_one_layer_on_several_threads(setting):
     with ThreadPoolExecutor(3) as pool:
-        for names in (ACTIVATIONS, [*reference.ACTIVATIONS, "gaussian"]):
-            check(names, 50, 4, 2, np.float64, backend=Backend(np.float64, pool.map, 3))
+        check(ACTIVATIONS, 50, 4, 2, np.float64, backend=Backend(np.float64, pool.map, 3))
 
 
 @pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 32), (64, 32)], ids=["arm64", "AVX-512"])
@@ -152,7 +152,7 @@ assert "llvmlite" in sys.modules and not written"""
 
 
 @pytest.mark.launches
-def test_compiled_runs_are_exact_in_every_form(work):
+def test_compiled_runs_are_exact_in_every_form_though_one_rank_is_plain(work):
     x, y = targets(1601)
     work.data("a.h5", x, y, w=(weight := np.random.default_rng(0).random(1601)))
     work.data("few.h5", x[:30], y[:30], w=weight[:30])
@@ -166,7 +166,16 @@ def test_compiled_runs_are_exact_in_every_form(work):
     lines = [f"train config.yaml --set output.model={name} --set {words}" for name, words in commands.items()]
     lines.append("predict direct.h5 a.h5 --novelty --out p.h5")
     program = "import sys; from elmmpi.__main__ import main; sys.exit(max(main(one.split()) for one in sys.argv[1:]))"
-    launch(python(3, "-c", program, *lines), work.folder, {"ELMMPI_KERNELS": "native"}).ok()
+    mixed = [
+        *python(2, "-c", program, *lines),
+        ":",
+        "-n",
+        1,
+        "env",
+        "ELMMPI_KERNELS=numpy",
+        *python(1, "-c", program, *lines),
+    ]
+    launch(mixed, work.folder, {"ELMMPI_KERNELS": "native"}).ok()
     work.assert_exact(model="direct.h5", weight=weight)
     work.assert_exact(model="iterative.h5", weight=weight, tolerance=1e-8)
     work.assert_exact("few.h5", model="dual.h5", weight=weight[:30])
@@ -181,3 +190,26 @@ def test_an_overflow_in_a_compiled_kernel_is_refused(work, native, method):
     work.data("a.h5", x, y)
     work.config(network__activation="relu", data__scale="none", solver__method=method, layout__sample_rows=100)
     work.run("train").refused("overflowed")
+
+
+def test_a_plan_does_not_depend_on_the_setting_which_ranks_may_not_share(work, monkeypatch):
+    work.data("a.h5", *classes(200_000))
+    plans = []
+    for setting in ("numpy", "native"):
+        monkeypatch.setenv("ELMMPI_KERNELS", setting)
+        found = json.loads(work.config(neurons=1500, solver__method="iterative").run("plan", "--json").ok().out)
+        plans.append([found[key] for key in ("sample_rows", "memory_per_rank_bytes")])
+    assert plans[0] == plans[1]
+
+
+def test_where_executable_memory_is_forbidden_numpy_does_the_work(work):
+    program = """
+import ctypes, sys, elmmpi, numpy as np
+model, rows = elmmpi.fit("config.yaml"), np.ones((40_000, 5))
+if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE
+    sys.exit(77)
+np.testing.assert_allclose(model.scores(rows)[-1:], model.scores(rows[:1]))"""
+    ran = launch([sys.executable, "-c", program], work.config(neurons=1000).folder, {"ELMMPI_KERNELS": ""})
+    if ran.status == 77:
+        pytest.skip("needs Linux 6.3")
+    ran.ok()

@@ -181,9 +181,11 @@ def test_default_labels_in_another_order_are_matched_and_other_labels_go_by_posi
 
 
 def test_stacked_axes_are_matched_by_their_levels():
-    grid = xr.DataArray(X.reshape(-1, 2, 2), {"lat": [50.1, 60.2], "lon": [1, 2]}, ("row", "lat", "lon"))
+    grid = xr.DataArray(X.reshape(-1, 2, 2), {"lat": [0.1234565, 60.2], "lon": [1, 2]}, ("row", "lat", "lon"))
     elm = ELMRegressor(9, ridge=1.0).fit(grid.stack(cell=("lat", "lon")), Y)
-    for given in (grid.stack(cell=("lon", "lat")), grid[:, ::-1].stack(cell=("lat", "lon"))):
+    rounded = grid.assign_coords(lat=grid.lat.astype(np.float32)).stack(cell=("lon", "lat"))
+    bare = grid.stack(cell=("lat", "lon")).drop_indexes(["cell", "lat", "lon"])
+    for given in (rounded, bare, grid[:, ::-1].stack(cell=("lat", "lon"))):
         np.testing.assert_allclose(elm.predict(given), elm.predict(X), atol=1e-12)
     with pytest.raises(elmmpi.InputError, match=r"no cell lat=60\.2 lon=1"):
-        elm.predict(grid.assign_coords(lat=[50.1, 70]).stack(cell=("lat", "lon")))
+        elm.predict(grid.assign_coords(lat=[0.1234565, 70]).stack(cell=("lat", "lon")))

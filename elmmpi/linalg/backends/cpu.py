@@ -142,11 +142,11 @@ class Backend:
         return list(self._thread_map(work, spans.pieces([(0, count)], -(-count // self._threads))))
 
 
-class _NumPy(Backend):
+class NumPyBackend(Backend):
     def multiply(self, a: Array, b: Array, out: Array, keep: float = 0.0) -> None:
         assert not keep
         np.matmul(a, b, out)
 
 
-PLAIN = _NumPy()
+PLAIN = NumPyBackend()
 """For prediction, which starts sooner without SciPy's BLAS."""

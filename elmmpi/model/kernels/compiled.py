@@ -9,7 +9,7 @@ import numpy as np
 from elmmpi.base.spans import Span
 from elmmpi.linalg.backends import blas
 from elmmpi.linalg.backends.cpu import Backend
-from elmmpi.model.activations import Layer, Neurons, is_radial
+from elmmpi.model.activations import ACTIVATIONS, Layer, Neurons
 from elmmpi.model.kernels import loops
 from elmmpi.model.kernels.plain import Join, Kernel
 from elmmpi.model.kernels.simd import Processor, compiled
@@ -39,9 +39,9 @@ class CompiledKernel(Kernel):
     def _activate(
         self, z: np.ndarray, neurons: Neurons, out: np.ndarray, shift: np.ndarray | None, row_scale: np.ndarray | None
     ) -> None:
-        if not (neurons.are_products and out.size):
-            return super()._activate(z, neurons, out, shift, row_scale)
-        (head, tail), is_wide = _terms(neurons), z.shape[1] > _THIN
+        if not out.size:
+            return
+        (head, tail), is_wide = _terms(neurons), z.shape[1] > _THIN and neurons.function.is_of_products
         if is_wide:
             self.backend.multiply(z, head, out)
         else:
@@ -71,11 +71,9 @@ class CompiledKernel(Kernel):
                 out[part, whole:] = block[:, :rest]
 
         self.backend.in_shares(len(items), fill)
-        return None
 
     def _is_thin(self, z: np.ndarray, vectors: np.ndarray) -> bool:
-        is_thin = max(z.shape[1], vectors.shape[1]) <= _THIN and all(one.are_products for one in self.layer.groups)
-        return is_thin and bool(len(z) and vectors.size)
+        return max(z.shape[1], vectors.shape[1]) <= _THIN and bool(len(z) and vectors.size)
 
     @cached_property
     def _by_activation(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -87,11 +85,11 @@ class CompiledKernel(Kernel):
         return {name: (places, self._packed(matrix)) for name, (places, matrix) in joined.items()}
 
     def _pass(self, z: np.ndarray, vectors: np.ndarray, wanted: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Without `wanted` targets and weights, the gradient is 0."""
+        """Without `wanted` targets and weights, the gradient is empty."""
         groups, dtype, width, targets = self._by_activation, self.dtype, self._width, vectors.shape[1]
         program = compiled(self._processor, loops.passing, tuple(groups), dtype, bool(wanted))
         blas.count(2.0 * len(z) * len(vectors) * (z.shape[1] + targets * (2 if wanted else 1)))
-        inputs = _inputs(z, 2 if any(map(is_radial, groups)) else 1)
+        inputs = _inputs(z, 2 if any(ACTIVATIONS[name].norm == 2 for name in groups) else 1)
         by_rows = wanted | {"inputs": inputs, "scores": np.empty((len(z), targets))}
         shared: dict[str, np.ndarray] = {}
         for name, (places, weights) in groups.items():
@@ -105,7 +103,7 @@ class CompiledKernel(Kernel):
                 room[f"{name} h"] = _aligned(blocks * _PIECE_ROWS, width, dtype)
                 room[f"{name} gradient"] = np.zeros((blocks * targets, width))
             program(**shared, **room, **{name: values[slice(*span)] for name, values in by_rows.items()})
-            gradient = np.zeros(vectors.shape)
+            gradient = np.empty(vectors.shape if wanted else 0)
             for name, (places, _) in groups.items() if wanted else ():
                 gradient[places] = (
                     room[f"{name} gradient"].reshape(-1, targets, width).mT.reshape(-1, targets)[: len(places)]
@@ -128,9 +126,9 @@ class CompiledKernel(Kernel):
 
 @np.errstate(all="ignore")  # the sums are checked for overflow
 def _terms(neurons: Neurons) -> tuple[np.ndarray, np.ndarray]:
-    """Two matrices, with H = g(z·head + [1, ‖z‖²]·tail). Only gaussian neurons have a row for ‖z‖²."""
+    """Two matrices, with H = g(z·head + [1, ‖z‖²]·tail). Only `gaussian` has a row for ‖z‖²."""
     weights, bias = neurons.weights, neurons.bias
-    if neurons.function.norm is None:
+    if neurons.function.norm != 2:
         return weights, bias[None]
     return -2 * bias * weights, np.array([bias * np.einsum("ij,ij->j", weights, weights), bias])
 

@@ -32,13 +32,25 @@ def _tile(
     depth: Value,
     first: list[Value],
 ) -> list[Value]:
-    """g(first + items·packed), for those rows and that block."""
-    sums, width = [block.code.variable(value) for value in first], first[0].width
-    for k in block.code.range(depth):
-        line = packed.vector(block * depth + k, 0, width)
+    """g(first + items·packed), for those rows and that block.
+
+    A distance in another norm than 2 is no product. It is taken over all terms but the last, which is its factor.
+    """
+    function, width = ACTIVATIONS[activation], first[0].width
+    sums, start = [block.code.variable(value) for value in first], block * depth
+    for k in block.code.range(depth if function.is_of_products else depth - 1):
+        line = packed.vector(start + k, 0, width)
         for row, total in zip(rows, sums, strict=True):
-            total.value += items[row, k].spread(width) * line
-    return [ACTIVATIONS[activation].simd(total.value) for total in sums]
+            item = items[row, k].spread(width)
+            if function.is_of_products:
+                total.value += item * line
+            else:
+                total.value = (
+                    total.value + abs(item - line) if function.norm == 1 else total.value.at_least(abs(item - line))
+                )
+    for row, total in () if function.is_of_products else zip(rows, sums, strict=True):
+        total.value *= total.value * items[row, depth - 1].spread(width) * packed.vector(start + depth - 1, 0, width)
+    return [function.simd(total.value) for total in sums]
 
 
 def _rows_from(top: Value, items: Matrix) -> list[Value]:

@@ -79,7 +79,7 @@ def activate(
 ) -> None:
     """out ← row_scale · (H − shift), for (k, d) inputs. All arrays are the back end's."""
     function, centres = neurons.function, neurons.weights.T
-    if neurons.are_products:
+    if neurons.function.is_of_products:
         backend.multiply(z, neurons.weights, out)
     squares = backend.squares(z) if function.norm == 2 else None
 

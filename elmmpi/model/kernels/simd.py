@@ -27,6 +27,16 @@ _FEATURES = {"x86-64-v2": "", "x86-64-v3": "+avx", "x86-64-v4": "+avx,+avx512f"}
 _COMPILING = threading.Lock()
 
 
+@cache
+def may_run() -> bool:
+    """Some hardened systems forbid it, and a call would then crash."""
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class Processor:
     triple: str
@@ -37,6 +47,8 @@ class Processor:
     @cache
     def named(cls, name: str) -> "Processor":
         """This one, or held to a level of x86-64 that it has."""
+        if not may_run():
+            raise InputError(f"ELMMPI_KERNELS is {name}, but this system forbids code that is compiled in memory.")
         triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features().flatten()
         if name not in _FEATURES:
             return cls(triple, llvm.get_host_cpu_name(), features)
@@ -84,6 +96,9 @@ class Value:
     @property
     def itemsize(self) -> int:
         return 4 if getattr(self.ir.type, "element", self.ir.type) == _REALS[4] else 8
+
+    def __abs__(self) -> "Value":
+        return Value(self.code, self.code.call("fabs", self.ir))
 
     def at_most(self, bound: "Value | float") -> "Value":
         """NaN stays NaN."""
@@ -140,8 +155,8 @@ class Value:
     def cos(self) -> "Value":
         """By the sine's series at the nearest zero. The C library takes the rare vector with a huge value."""
         code, real, count = self.code, np.dtype(f"f{self.itemsize}").type, 6 if self.itemsize == 4 else 11
-        result, sizes = code.variable(self), code.call("fabs", self.ir)
-        huge = code.builder.fcmp_ordered(">", sizes, self._like(2.0 ** (4 * self.itemsize)))
+        result = code.variable(self)
+        huge = code.builder.fcmp_ordered(">", abs(self).ir, self._like(2.0 ** (4 * self.itemsize)))
         flags = ir.IntType(huge.type.count)
         is_any = code.builder.icmp_unsigned("!=", code.builder.bitcast(huge, flags), flags(0))
         with code.builder.if_else(is_any, likely=False) as (rare, usual):

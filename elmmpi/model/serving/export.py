@@ -142,7 +142,7 @@ def _error(scorer: Scorer, path: Path, x: np.ndarray) -> float:
 def _rows_at_once(scorer: Scorer) -> int:
     """The evaluator keeps the result of every node, and a distance has a value for each input of each neuron."""
     groups = (neurons for layer, _ in scorer.blocks() for neurons in layer.groups)
-    values = sum(len(neurons) if neurons.are_products else neurons.weights.size for neurons in groups)
+    values = sum(len(neurons) if neurons.function.is_of_products else neurons.weights.size for neurons in groups)
     return max(_CHECKED_VALUES // values, 1)
 
 

@@ -14,7 +14,7 @@ from elmmpi.linalg.tiles.grid import Grid, Tiling, grid_shape, sums_grid
 from elmmpi.linalg.tiles.schedule import panel_slots
 from elmmpi.linalg.tiles.substitution import BATCH_VALUES
 from elmmpi.model.calibration import NOVELTY_PROBES
-from elmmpi.model.kernels.choice import COMPILER_BYTES, compiles
+from elmmpi.model.kernels.choice import compiler_bytes
 from elmmpi.model.kernels.plain import DEVICE_H_VALUES
 from elmmpi.solvers.problem import Problem
 from elmmpi.training.config.schema import LayoutSettings
@@ -157,8 +157,7 @@ class Layout:
             arrays = self._array_bytes(0, moving) + (self._device_bytes if self.device != "gpu" else 0.0)
         training = max(bookkeeping + arrays, problem.pilots.memory if problem.pilots else 0)
         values = max(self.h_values if self.device == "cpu" else 0, problem.pilots.h_values if problem.pilots else 0)
-        compiler = COMPILER_BYTES if values and compiles(values) else 0
-        return int(self.sizes.program_bytes + compiler + reading + training)
+        return int(self.sizes.program_bytes + compiler_bytes(values) + reading + training)
 
     @property
     def gpu_memory(self) -> int:

@@ -224,3 +224,10 @@ def test_intervals_cover_after_a_table_that_repeats_itself(regression, key):
     regression.data("a.h5", np.tile(x, (12, 1)), np.tile(y, 12), who=np.arange(12_000) // 1000)
     regression.train("--set", key, "--set", "network.neurons=600")
     assert 0.85 < coverage(elmmpi.load(regression.model), *rows(5000, 9)) < 0.96
+
+
+def test_a_batch_that_was_fitted_before_gives_no_intervals():
+    elm = ELMRegressor(40, calibrate=True).partial_fit(*rows(1000, 0)).partial_fit(*rows(1000, 0))
+    with pytest.raises(elmmpi.InputError, match="fitted before"):
+        elm.predict_interval(rows(5, 1)[0])
+    assert 0.85 < coverage(elm.partial_fit(*rows(3000, 1)), *rows(5000, 9)) < 0.95
