@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
-from elmmpi.model.feed import Encoding
+
+if TYPE_CHECKING:  # loading a model needs no ranks
+    from elmmpi.model.feed import Encoding
 
 NOVELTY_PROBES = 32
 """The further outputs from which a row's leverage is estimated, to about a quarter of its size."""
@@ -97,7 +99,7 @@ class Calibration:
     @classmethod
     def fitted(
         cls,
-        encoding: Encoding,
+        encoding: "Encoding",
         scores: np.ndarray,
         y: np.ndarray,
         weight: np.ndarray,
@@ -116,7 +118,7 @@ class Calibration:
         return cls("fresh", np.array([_sharpness(scores[known], y[known, 0], weight[known])])) if known.any() else cls()
 
     @classmethod
-    def guessed(cls, encoding: Encoding, mean_squared_errors: np.ndarray) -> "Calibration":
+    def guessed(cls, encoding: "Encoding", mean_squared_errors: np.ndarray) -> "Calibration":
         """From the training fit alone: as if the scores were the labels plus Gaussian noise."""
         if encoding.classes is None and not encoding.multilabel:
             return cls()

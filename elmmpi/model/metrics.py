@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from elmmpi.base.wording import printable
 from elmmpi.data.labels import Label
 from elmmpi.data.summaries import Moments, merged
 from elmmpi.model.calibration import THRESHOLD
-from elmmpi.model.feed import Encoding
+
+if TYPE_CHECKING:  # loading a model needs no ranks
+    from elmmpi.model.feed import Encoding
 
 _LARGEST_CONFUSION_MATRIX = 200
 Metrics = dict[str, Any]
@@ -29,13 +31,13 @@ FIGURES = {
 class Tally:
     """Weighted totals. For classes they are indexed by true class, with one more place for unknown labels."""
 
-    encoding: Encoding
+    encoding: "Encoding"
     rows: int
     totals: dict[str, np.ndarray]
     targets: Moments | None = None
 
     @classmethod
-    def of(cls, encoding: Encoding, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Tally":
+    def of(cls, encoding: "Encoding", scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Tally":
         """For (k, c) scores, y as in a chunk, and (k,) weights."""
         counts = weight > 0
         scores, y, weight = scores[counts], y[counts], weight[counts]
@@ -59,7 +61,7 @@ class Tally:
         return cls(encoding, len(y), totals)
 
     @classmethod
-    def empty(cls, encoding: Encoding) -> "Tally":
+    def empty(cls, encoding: "Encoding") -> "Tally":
         return cls.of(encoding, np.empty((0, encoding.outputs)), np.empty((0, encoding.outputs)), np.empty(0))
 
     def __add__(self, other: "Tally") -> "Tally":

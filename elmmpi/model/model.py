@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
-from elmmpi.data.matching import matched
 from elmmpi.data.signature import ColumnInfo, require_same_axes
 from elmmpi.data.table import describe_number, missing_cells
 from elmmpi.model.activations import Layer
@@ -186,7 +185,10 @@ class Model(ModelOutline):
         return result
 
     def _as_rows(self, X: Any) -> Any:
-        X = matched(X, self.column_info, self.inputs)
+        if not (isinstance(X, list) or (type(X) is np.ndarray and not X.dtype.names)):  # these start sooner without
+            from elmmpi.data.matching import matched
+
+            X = matched(X, self.column_info, self.inputs)
         if not (isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype.kind in "biuf"):
             try:
                 X = (np.asarray if hasattr(X, "columns") else np.ma.asarray)(X).astype(

@@ -91,6 +91,14 @@ def cholesky(a: np.ndarray) -> bool:
     return status.value == 0
 
 
+def inverse(a: np.ndarray) -> np.ndarray:
+    """Of a symmetric matrix. If that is positive definite, it takes a third of the flops of NumPy's."""
+    if not cholesky(upper := np.array(a, order="F")):
+        return np.linalg.inv(a)
+    _call("potri", upper, b"U", len(a), *_matrix(upper), _integer()())
+    return np.where(np.tri(len(a), dtype=bool), upper.T, upper)
+
+
 def _by_columns(a: np.ndarray) -> bool:
     return a.strides[0] == a.itemsize or len(a) <= 1
 

@@ -12,6 +12,7 @@ from elmmpi.data.copies import by_chance, what_is_copied
 from elmmpi.data.holdout import block_length, most_scored_rows, spread_blocks
 from elmmpi.data.summaries import hash_numbers
 from elmmpi.data.table import Block, Table
+from elmmpi.linalg.backends import blas
 from elmmpi.linalg.ridge import damping_for
 from elmmpi.linalg.tiles.cholesky import Breakdown
 from elmmpi.model.calibration import THRESHOLD, Calibration, as_sketched, split_off_novelty, usual_and_far
@@ -258,7 +259,7 @@ def left_out_scores(
     diagonal of (A_BB)⁻¹/λ − I. As in a `Sketch`, they are relative to the mean of the rows that were fitted.
     """
     root = np.sqrt(weight)
-    inverse = np.linalg.inv(products + ridge * np.eye(len(y)))
+    inverse = blas.inverse(products + ridge * np.eye(len(y)))
     if intercept:
         pulled = inverse @ root
         inverse -= np.outer(pulled, pulled / (root @ pulled))

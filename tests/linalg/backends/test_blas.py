@@ -43,3 +43,10 @@ def test_factoring_and_solving_match_scipy():
         blas.solve_triangle(factor, solved := np.asfortranarray(b), transposed)
         np.testing.assert_allclose(solved, scipy.linalg.solve_triangular(expected, b, int(transposed)), atol=1e-12)
     assert not blas.cholesky(np.asfortranarray(-h.T @ h))
+
+
+@pytest.mark.parametrize("shift", [1.0, -1.0], ids=["definite", "indefinite"])
+def test_the_inverse_of_a_symmetric_matrix(shift):
+    half = np.random.default_rng(0).standard_normal((5, 9))
+    matrix = half.T @ half + shift * np.eye(9)
+    np.testing.assert_allclose(blas.inverse(matrix) @ matrix, np.eye(9), atol=1e-12)
