@@ -54,20 +54,20 @@ class CompiledKernel(Kernel):
         # The vectors lie along the axis on which `out` is contiguous.
         by_rows = out.strides[1] == out.itemsize
         items, lines, out = (inputs, matrix, out) if by_rows else (np.ascontiguousarray(matrix.T), inputs.T, out.T)
-        (own_name, own), (along_name, along) = [("scale", scale), ("shift", shift)][:: 1 if by_rows else -1]
+        own, along = (scale, shift) if by_rows else (shift, scale)
         program = compiled(self._processor, loops.outputs, neurons.activation, self.dtype, is_wide, by_rows)
         packed, along = self._packed(lines), self._packed(along[None]).reshape(1, -1)
         whole = out.shape[1] // self._width * self._width
 
         def fill(span: Span) -> None:
             part = slice(*span)
-            given = {"items": items[part], own_name: own[None, part]}
+            given = {"items": items[part], "own": own[None, part]}
             if whole:
-                program(packed=packed, out=out[part, :whole], **given, **{along_name: along})
+                program(packed=packed, out=out[part, :whole], along=along, **given)
             if rest := out.shape[1] - whole:
                 block: np.ndarray = np.zeros((span[1] - span[0], self._width), self.dtype)
                 block[:, :rest] = out[part, whole:]
-                program(packed=packed[-len(lines) :], out=block, **given, **{along_name: along[:, whole:]})
+                program(packed=packed[-len(lines) :], out=block, along=along[:, whole:], **given)
                 out[part, whole:] = block[:, :rest]
 
         self.backend.in_shares(len(items), fill)

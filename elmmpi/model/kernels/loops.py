@@ -44,12 +44,14 @@ def _tile(
             item = items[row, k].spread(width)
             if function.is_of_products:
                 total.value += item * line
+            elif function.norm == 1:
+                total.value += abs(item - line)
             else:
-                total.value = (
-                    total.value + abs(item - line) if function.norm == 1 else total.value.at_least(abs(item - line))
-                )
-    for row, total in () if function.is_of_products else zip(rows, sums, strict=True):
-        total.value *= total.value * items[row, depth - 1].spread(width) * packed.vector(start + depth - 1, 0, width)
+                total.value = total.value.at_least(abs(item - line))
+    if not function.is_of_products:
+        line = packed.vector(start + depth - 1, 0, width)
+        for row, total in zip(rows, sums, strict=True):
+            total.value *= total.value * items[row, depth - 1].spread(width) * line
     return [function.simd(total.value) for total in sums]
 
 
@@ -61,11 +63,10 @@ def _rows_from(top: Value, items: Matrix) -> list[Value]:
 def outputs(code: Code, activation: str, dtype: type, adds: bool, items_are_rows: bool) -> None:
     """out ← scale·(g(items·packed) − shift), where `out` joins the product if it `adds`. It has whole blocks.
 
-    The items are rows of data or neurons. `shift` and `scale` have one row each.
+    The items are rows of data, whose `own` values are the scale, or neurons, whose own are the shift. The other of
+    the two lies `along` the vectors.
     """
-    items, packed, out, shift, scale = (
-        code.matrix(name, dtype) for name in ("items", "packed", "out", "shift", "scale")
-    )
+    items, packed, out, own, along = (code.matrix(name, dtype) for name in ("items", "packed", "out", "own", "along"))
     width = tile_width(code.processor, dtype)
     for top in code.range(items.rows, TILE_ROWS):
         rows = _rows_from(top, items)
@@ -74,9 +75,9 @@ def outputs(code: Code, activation: str, dtype: type, adds: bool, items_are_rows
             tile = _tile(activation, items, rows, packed, left // width, items.columns, first)
             for row, h in zip(rows, tile, strict=True):
                 if items_are_rows:
-                    out[row, left] = (h - shift.vector(0, left, width)) * scale[0, row].spread(width)
+                    out[row, left] = (h - along.vector(0, left, width)) * own[0, row].spread(width)
                 else:
-                    out[row, left] = (h - shift[0, row].spread(width)) * scale.vector(0, left, width)
+                    out[row, left] = (h - own[0, row].spread(width)) * along.vector(0, left, width)
 
 
 def passing(code: Code, activations: tuple[str, ...], dtype: type, goes_back: bool) -> None:

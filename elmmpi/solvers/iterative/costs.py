@@ -31,7 +31,7 @@ class IterativeProblem(Problem):
     def like(cls, other: Problem, tolerance: float = 0.0, sample_rows: int | None = None) -> Self:
         """With the cheapest sample, unless its size is given."""
         problem = replace(super().like(other), product_bytes=4, trials=0)
-        usual = [*(other.neurons * np.geomspace(6, 200, 25)).astype(int).tolist(), other.rows]
+        usual = [*(other.neurons * np.geomspace(6, 1000, 36)).astype(int).tolist(), other.rows]
         sizes = (min(size, other.rows) for size in ([sample_rows] if sample_rows else usual))
         choices = (replace(problem, target=IterativeTarget(tolerance, size)) for size in sizes)
         return replace(min(choices, key=lambda choice: choice._sampling + choice.pass_work), trials=other.trials)

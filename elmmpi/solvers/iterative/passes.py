@@ -85,8 +85,8 @@ class Passes:
     def usual_leverages(self, sketch: np.ndarray) -> np.ndarray:
         rows, encoding, chunk_rows = self._probe(), self._run.encoding, self._hidden.chunk_rows
         parts = (rows[start : start + chunk_rows] for start in range(0, len(rows.x), chunk_rows))
-        z_of = partial(encoding.steps.apply, backend=self._hidden.backend)
-        found = [self._leverage(self._hidden.exact, z_of(part.x), encoding.weights(part), sketch) for part in parts]
+        z_of, kernel = partial(encoding.steps.apply, backend=self._hidden.backend), self._hidden.kernel()
+        found = [self._leverage(kernel, z_of(part.x), encoding.weights(part), sketch) for part in parts]
         return self._team.broadcast(np.concatenate(found))
 
     @np.errstate(all="ignore")  # a row whose leverage overflows is picked

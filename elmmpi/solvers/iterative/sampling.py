@@ -22,7 +22,7 @@ from elmmpi.solvers.primal import PrimalEquations, PrimalSolver, missing_work, w
 from elmmpi.solvers.solver import Earlier, Means
 from elmmpi.solvers.sums import Sums
 
-_ENLARGEMENT, _MOST_ROWS_A_NEURON = 4, 1000
+_ENLARGEMENT, _MOST_ROWS_A_NEURON = 4, 5000
 # Both are relative to the mean diagonal of the centred G.
 _RIDGE_FOR_A_SEARCH, _TOO_SMALL_FOR_FLOAT32 = 1e-6, 3e-7
 _QUIET_SECONDS = 30.0  # each pass ends with a line of its own
