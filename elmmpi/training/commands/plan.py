@@ -148,7 +148,7 @@ class Plan:
 
 def plan(config: Config, cluster: Cluster) -> Plan:
     require_writable_outputs(config)
-    files, found, read_seconds = _sample(config, config.data.train)
+    files, found, table = _sample(config, config.data.train)
     for entry in filter(None, (config.data.validation, config.data.test)):
         _sample(config, entry, replace(files[0].signature, owner="the training data"))
 
@@ -156,7 +156,7 @@ def plan(config: Config, cluster: Cluster) -> Plan:
     outputs = len(labels) or files[0].y.width
     problem = first_problem(config, files, outputs)
     problem = replace(problem, band_bytes=max(file.band_bytes for file in files))
-    machine = Machine(hosts=cluster.hosts, link_bytes=cluster.link_bits / 8, read_seconds=read_seconds)
+    machine = Machine(hosts=cluster.hosts, link_bytes=cluster.link_bits / 8, read_seconds=_read_seconds(table))
     machine = replace(machine, storage_bytes=cluster.storage_bytes, threads=cluster.threads, gpu=cluster.gpu)
     memory = cluster.memory or math.inf
     # As a run does, it chooses for a usual core. The times are for one like this host's.
@@ -177,8 +177,8 @@ def plan(config: Config, cluster: Cluster) -> Plan:
     return Plan(config, cluster, layout, files, scale, spans.total(found.rows), machine, *times)
 
 
-def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> tuple[list[DataFile], Findings, float]:
-    """Scan a few blocks from all over the table, and time that per row."""
+def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> tuple[list[DataFile], Findings, Table]:
+    """Scan a few blocks from all over the table."""
     alone = Team()
     files = open_entry(alone, entry, config.task, like)
     require_apart(Path(config.output.model), (path for file in files for path in file.paths))
@@ -188,13 +188,22 @@ def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> 
     blocks = min(_SAMPLED_BLOCKS, max(_SAMPLED_VALUES // table.row_values, 1))
     starts = np.linspace(0, max(table.rows - table.block_rows, 0), blocks).astype(int).tolist()
     sampled = spans.union((start, min(start + table.block_rows, table.rows)) for start in starts)
+    scan = Scan(alone, table, Findings(spans.without([(0, table.rows)], sampled)))
     with blas_threads(1):
-        began, scan = time.perf_counter(), Scan(alone, table, Findings(spans.without([(0, table.rows)], sampled)))
         for _ in scan.steps():
             alone.raise_if_any_failed()
-        found = scan.findings()
-    found.rows = sampled
-    return files, found, (time.perf_counter() - began) / spans.total(sampled)
+    return files, replace(scan.findings(), rows=sampled), table
+
+
+def _read_seconds(table: Table) -> float:
+    """For a row of the scan once it is under way. Scattered blocks cost more, and so do those that fill its sample."""
+    rows = min(table.rows, max(_SAMPLED_VALUES // table.row_values, 2), _SAMPLED_BLOCKS * table.block_rows)
+    scan = Scan(alone := Team(), table, Findings(spans.without([(0, table.rows)], [(0, rows)])))
+    with blas_threads(1):
+        ends = [time.perf_counter(), *(time.perf_counter() for _ in scan.steps())]
+    alone.raise_if_any_failed()
+    later = np.diff(ends)[(len(ends) - 1) // 2 :]
+    return float(later.mean()) * (len(ends) - 1) / rows
 
 
 def _probe(tile: int) -> float:
