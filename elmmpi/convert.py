@@ -1,6 +1,6 @@
 """Turn CSV, TSV, Parquet, LIBSVM, .npy or IDX files into one HDF5 file with /X and /y, in bounded memory.
 
-A COLUMN is a name, or a position from 0; -1 is the last. Text columns become one-hot.
+A COLUMN is a name, or a position from 0; -1 is the last. Gaps, categories and dates need no option.
 
 Example:
     python -m elmmpi.convert train.csv --y species --drop id --test-fraction 0.2 --out train.h5

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import h5py
 import numpy as np
 import psutil
 import pytest
+import xxhash
 import yaml
 
 from elmmpi import load
@@ -129,6 +131,11 @@ def targets(rows, inputs=5, seed=0, outputs=2):
     return x, np.sin(x[:, :outputs]) * 10.0 ** np.arange(outputs) + 50 + 0.1 * rng.standard_normal((rows, outputs))
 
 
+def code(word):
+    """Of a category, as the manual defines it."""
+    return 2**52 + (xxhash.xxh3_64_intdigest(unicodedata.normalize("NFC", word.strip()).encode()) >> 12)
+
+
 def images(rows, shape=(7, 6), seed=0):
     """Noise with a bright bar along the first axis or the last, and which it is."""
     rng = np.random.default_rng(seed)
@@ -156,7 +163,7 @@ class Workspace:
         return self.folder / name
 
     def config(self, files="a.h5", neurons=23, task="classification", **keys):
-        """A key such as solver__ridge stands for solver.ridge."""
+        """A key such as solver__ridge stands for solver.ridge. The layer is plain, unless `init` is given or None."""
         tree = {
             "task": task,
             "data": {"train": {"file": files}},
@@ -170,6 +177,9 @@ class Workspace:
             for key in parents:
                 section = section.setdefault(key, {})
             section[last] = value
+        for group in tree["network"] if isinstance(tree["network"], list) else [tree["network"]]:
+            if isinstance(group, dict) and "activation" not in group:
+                group.setdefault("init", "normal")
         self.path.write_text(yaml.safe_dump(tree))
         return self
 

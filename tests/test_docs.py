@@ -14,6 +14,7 @@ import pytest
 import elmmpi
 from elmmpi.model.activations import ActivationName
 from tests.support import ROOT, finish, launch, on_ranks, start
+from tests.tables import convert, shops
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.M | re.S)
@@ -90,6 +91,7 @@ def plain_scores():
     [
         ((5,), {}, set()),
         ((5,), {"scale": "quantile"}, {"quantiles"}),
+        ((5,), {"scale": "robust", "missing": "fill"}, {"columns", "clipping"}),
         ((41,), {"convolve": {"filters": 5, "pool": 6}}, {"convolution"}),
         ((40, 3), {"convolve": {"filters": 13, "size": 4, "stride": 7}}, {"convolution"}),
         ((9, 12), {"convolve": True, "scale": "standard"}, {"convolution"}),
@@ -97,7 +99,17 @@ def plain_scores():
         ((2, 7, 6), {"convolve": {"filters": 3}, "scale": "quantile"}, {"convolution", "quantiles"}),
         ((5, 6, 7), {"convolve": {"filters": 2}}, {"convolution"}),
     ],
-    ids=["format 1", "quantiles", "signal", "signal with channels", "image", "channels last", "both steps", "volume"],
+    ids=[
+        "format 1",
+        "quantiles",
+        "robust",
+        "signal",
+        "signal with channels",
+        "image",
+        "channels last",
+        "both steps",
+        "volume",
+    ],
 )
 def test_the_numpy_program_predicts_as_elmmpi_does(shape, data, steps, plain_scores, tmp_path):
     random, path = np.random.default_rng(0), tmp_path / "model.h5"
@@ -121,6 +133,13 @@ def test_the_numpy_program_predicts_as_elmmpi_does(shape, data, steps, plain_sco
 
     rows = np.concatenate([x[:10], x[:10] * 1.3 - 0.5, random.normal(0, 50, (10, *shape))])  # also beyond the range
     np.testing.assert_allclose(plain_scores(path, rows), model.scores(rows), rtol=1e-8, atol=1e-9)
+
+
+def test_the_numpy_program_encodes_a_table(plain_scores, work):
+    convert(work, shops(300), "a")
+    convert(work, shops(50, 1, 150), "b")
+    model, x = elmmpi.fit(work.config(task="regression").path), work.rows["b.h5"][0]
+    np.testing.assert_allclose(plain_scores(work.model, x), model.scores(x), atol=1e-9)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

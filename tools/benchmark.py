@@ -27,6 +27,7 @@ from tools.bench import (
     serving,
     size,
     speed,
+    tables,
 )
 from tools.bench.harness import Bench, Figures, script
 
@@ -42,7 +43,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
         (serving.pruning, serving.large_pruning, serving.exported),
         (reuse.growth, reuse.new_rows, reuse.wide),
         (cluster.stopping, cluster.plan),
-        (files.convert, files.column_chunks),
+        (files.convert, files.column_chunks, tables.tables, tables.many_categories),
         (quality.ridge_choice, quality.tuning_cost, quality.rivals, quality.close_race, quality.uncertainty),
         (quality.noise_columns, quality.convolution, quality.patches, quality.time_to_the_paper, quality.largest),
     )

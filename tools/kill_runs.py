@@ -81,7 +81,7 @@ class Scene:
         config = {
             "task": "classification",
             "data": {"train": {"file": [f"{file}.h5" for file in files]}, "scale": "standard"},
-            "network": {"neurons": neurons, "seed": seed},
+            "network": {"neurons": neurons, "init": "normal", "seed": seed},
             "solver": {"ridge": [0.1, 10, 1000], "method": self.method},
             "layout": {"chunk_rows": 400 if neurons == _NEURONS else 100, "tile_size": 12, "sample_rows": 2500},
             "output": {"checkpoint_seconds": 0},

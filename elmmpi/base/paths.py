@@ -27,6 +27,19 @@ def expand(patterns: Iterable[str]) -> list[str]:
     return paths
 
 
+def table_files(patterns: Iterable[str]) -> list[str]:
+    """As `expand`, with a folder as the files below it. Spark's own files begin with _ or a dot."""
+
+    def parts(folder: str) -> list[str]:
+        names = sorted(glob.glob("**/*", root_dir=folder, recursive=True), key=_natural_order)
+        shown = (name for name in names if not any(part[0] == "_" and "=" not in part for part in Path(name).parts))
+        if not (found := [path for name in shown if os.path.isfile(path := os.path.join(folder, name))]):
+            raise InputError(f"{folder} is a folder with no files of a table.")
+        return found
+
+    return expand(part for path in expand(patterns) for part in (parts(path) if os.path.isdir(path) else [path]))
+
+
 def matches(pattern: str) -> list[str]:
     if os.path.exists(pattern):
         return [pattern]

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+Missing = Literal["auto", "fill", "error", "skip"]
 Task = Literal["classification", "regression", "multilabel"]
 Auto = Literal["auto"]
 

@@ -3,8 +3,10 @@
 import argparse
 import codecs
 import math
+import re
 import sys
 from dataclasses import fields
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -79,7 +81,10 @@ class Parser(argparse.ArgumentParser):
 
     def add_missing(self) -> None:
         self.add_argument(
-            "--missing", choices=["error", "skip"], default="error", help="for rows with an empty cell, NaN or infinity"
+            "--missing",
+            choices=["auto", "fill", "error", "skip"],
+            default="auto",
+            help="for rows with an empty cell or NaN; by default the gaps of a table are filled",
         )
 
 
@@ -141,9 +146,12 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     cells.add_argument("--fill", type=finite, metavar="NUMBER", help="for an empty number; empty text is a category")
     cells.add_argument(
         "--unseen",
-        choices=["error", "skip", "commonest"],
-        default="error",
-        help="for a category or LIBSVM index that training lacked: stop, skip the row, or take training's commonest",
+        choices=["auto", "error", "skip", "commonest"],
+        default="auto",
+        help="for a category that training lacked: pool it, stop, skip the row, or take the commonest",
+    )
+    cells.add_argument(
+        "--date", type=_date, action="append", metavar="COLUMN=FORMAT", help="if not ISO 8601, as in day=%%d.%%m.%%Y"
     )
     text = parser.add_argument_group("text files, where the file itself leaves doubt")
     text.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether a line names the columns")
@@ -156,16 +164,16 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 
 
 def conversion_from(arguments: argparse.Namespace) -> Conversion:
-    y, drop, text, keep, y_files = (
-        getattr(arguments, key, None) or () for key in ("y", "drop", "text", "keep", "y_file")
+    y, drop, text, keep, y_files, dates = (
+        getattr(arguments, key, None) or () for key in ("y", "drop", "text", "keep", "y_file", "date")
     )
     group = getattr(arguments, "group", None)
     return Conversion(
         arguments.data,
         y_files,
         TextOptions(**{field.name: getattr(arguments, field.name) for field in fields(TextOptions)}),
-        Choices(y, [*drop, *filter(None, [group])], text, keep, group),
-        Policy(arguments.missing == "skip", arguments.fill, arguments.unseen),
+        Choices(y, [*drop, *filter(None, [group])], text, keep, group, dates),
+        Policy(arguments.missing, arguments.fill, arguments.unseen),
     )
 
 
@@ -182,3 +190,14 @@ def _encoding(text: str) -> str:
     except (LookupError, UnicodeError):
         raise argparse.ArgumentTypeError(f"'{text}' is not an encoding of text, as cp1250 and utf-16-le are") from None
     return codecs.lookup(text).name
+
+
+def _date(text: str) -> tuple[str, str]:
+    column, _, spelling = text.partition("=")
+    try:
+        datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(spelling), spelling)
+    except (ValueError, re.error):
+        spelling = ""
+    if not column or "%" not in spelling:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a column and a format of strptime, as day=%d.%m.%Y is")
+    return column, spelling

@@ -51,7 +51,7 @@ def starter_config(path: Path, file: h5py.File) -> str:
 
 
 def _network(data: DataFile | None) -> str:
-    keys = {"neurons": int(min(max(round(data.rows / 2, -2), 100), 2000)) if data else 1000, "init": "auto"}
+    keys = {"neurons": int(min(max(round(data.rows / 2, -2), 100), 2000)) if data else 1000}
     if data and len(data.row_shape) > 1:
         return _flow(keys | {"image_shape": list(data.row_shape)})
     side = math.isqrt(data.width) if data else 0
@@ -99,7 +99,7 @@ def _among_datasets(file: h5py.File) -> Iterator[Entry]:
 
 def _usable(file: h5py.File) -> dict[str, h5py.Dataset]:
     def is_data(name: str, dataset: h5py.Dataset) -> bool:
-        is_ours = name.endswith(("_names", "_recipe")) or "dropped/" in name
+        is_ours = name.endswith(("_names", "_recipe", "_kinds")) or "dropped/" in name or "_categories/" in name
         return bool(dataset.shape and dataset.size) and not (is_ours or of_dataset(dataset).problem)
 
     return {name: dataset for name, dataset in datasets(file).items() if is_data(name, dataset)}

@@ -156,7 +156,7 @@ def by_chance(values: np.ndarray, rows: int, equals: float) -> bool:
     New rows will then recur as often, and a row that is equal to another is no copy of it. Columns that go together
     make more equals than are reckoned here, which is allowed for where every new row is sure to recur.
     """
-    ranked = np.sort(values, axis=0)
+    ranked = np.sort(np.nan_to_num(values, nan=np.inf), axis=0)
     place = np.arange(len(ranked))[:, None]
     is_first = np.vstack([np.ones((1, ranked.shape[1]), bool), ranked[1:] != ranked[:-1]])
     pairs = (place - np.maximum.accumulate(place * is_first, axis=0)).sum(axis=0)

@@ -13,6 +13,7 @@ from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.base.settings import Task
 from elmmpi.data.hdf5.columns import Columns, Frame
+from elmmpi.data.hdf5.datasets import read_words
 from elmmpi.data.hdf5.opening import UNSIEVED, open_file
 from elmmpi.data.hdf5.stored import Stored
 from elmmpi.data.labels import LONGEST_LABEL, too_long
@@ -37,6 +38,7 @@ class DataFile:
     """Read apart from the rows, by data/groups.py."""
     marked_group: str = ""
     """The column that `convert --group` named."""
+    takes_gaps: bool = False
 
     @property
     def rows(self) -> int:
@@ -64,7 +66,9 @@ class DataFile:
         is_turned = first.can_turn and first.stored.transposed
         axes = {key: one.axes[1:] for part in "xy" for key, one in self.keyed(part) if one.axes and not one.taken}
         names = self.x.names, self.y.names
-        column_info = ColumnInfo(*names, self.recipe, is_turned, self.row_shape, self._numbering, axes)
+        column_info = ColumnInfo(
+            *names, self.recipe, is_turned, self.row_shape, self._numbering, axes, self.x.kinds, self.takes_gaps
+        )
         form = y_form(self.y.parts[0].decoding.is_text if has_classes else None, self.y.width)
         return Signature(self.path, self.width, form, column_info)
 
@@ -93,6 +97,12 @@ class DataFile:
     def alone(self, column: Frame) -> "DataFile":
         """With nothing but this as its x."""
         return replace(self, task=None, x=column, y=Frame(), weight=Frame(), group=Frame())
+
+    def words(self, column: int) -> Iterator[list[str]]:
+        """Of an input that holds categories, some at a time. The commonest come first."""
+        (own,) = self.x.at([column]).parts
+        with open_file(own.stored.path) as file:
+            yield from read_words(file, own)
 
     def place(self, part: str, row: int, column: int) -> str:
         return getattr(self, part).place(column, row)

@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from elmmpi.base import paths
 from elmmpi.base.errors import InputError
-from elmmpi.base.settings import Name, Names, Section, Task
+from elmmpi.base.settings import Missing, Name, Names, Section, Task
 from elmmpi.base.wording import listing
 from elmmpi.data.data_file import DataFile
 from elmmpi.data.hdf5 import datasets
@@ -72,7 +72,7 @@ class _Candidate:
         if (way := self.way(like)) is None:
             raise doubt(self.options)
         x, y, weight, group = self.options[way]
-        return DataFile(*self.pair, task, x, y, weight, recipe=self.recipe, group=group, marked_group=self.marked_group)
+        return DataFile(*self.pair, task, x, y, weight, "", self.recipe, group, self.marked_group, x.is_table)
 
 
 def list_files(entry: DataEntry) -> list[FilePair]:
@@ -86,9 +86,11 @@ def list_files(entry: DataEntry) -> list[FilePair]:
     return list(zip(files, y_files, strict=True))
 
 
-def open_entry(team: Team, entry: DataEntry, task: Task | None, like: Signature | None = None) -> list[DataFile]:
+def open_entry(
+    team: Team, entry: DataEntry, task: Task | None, like: Signature | None = None, missing: Missing = "auto"
+) -> list[DataFile]:
     """All files of an entry. Named columns are matched with those of `like` by their names. Collective."""
-    files = open_files(team, team.on_root(lambda: list_files(entry)), entry, task, like, by_name=like is not None)
+    files = open_files(team, team.on_root(lambda: list_files(entry)), entry, task, like, like is not None, missing)
     if not any(file.rows for file in files):
         raise InputError(f"{listing(entry.file)}: {files[0].x.title} has no rows.")
     return files
@@ -101,8 +103,12 @@ def open_files(
     task: Task | None,
     like: Signature | None = None,
     by_name: bool = False,
+    missing: Missing = "auto",
 ) -> list[DataFile]:
-    """Read the metadata of each file on one rank. Collective."""
+    """Read the metadata of each file on one rank. Collective.
+
+    Gaps are let through if `missing` allows it, and the network that they are to be `like` can fill them.
+    """
     with team.together():
         first, last = (len(pairs) * (team.rank - team.root + end) // team.size for end in (0, 1))
         mine = [_inspect(pair, entry, task) for pair in pairs[first:last]]
@@ -110,11 +116,14 @@ def open_files(
     stamps = team.on_root(lambda: [paths.stamp(candidate.paths) for candidate in candidates])
     if candidates and not like:
         clearest = min(candidates, key=lambda one: (len(one.options), one.way(None) is None))
-        like = clearest.data_file(task, None).signature
+        first_file = clearest.data_file(task, None)
+        like = replace(first_file, takes_gaps=first_file.takes_gaps or missing == "fill").signature
     files = []
     for candidate, stamp in zip(candidates, stamps, strict=True):
         assert like
-        files.append(conformed(replace(candidate.data_file(task, like), stamp=stamp), like, by_name, entry.x))
+        takes_gaps = like.column_info.takes_gaps and missing in ("auto", "fill")
+        file = replace(candidate.data_file(task, like), stamp=stamp, takes_gaps=takes_gaps)
+        files.append(conformed(file, like, by_name, entry.x))
         like = like.with_names_of(files[-1].signature)
     return files
 
@@ -161,7 +170,7 @@ def _group(name: str, x: Frame, file: h5py.File, y_file: h5py.File, table: str |
 
 
 def _is_among(column: str, x: Frame) -> bool:
-    """Text has become one input for each category."""
+    """Release 0.2.0 made one input for each category."""
     return any(name == column or name.startswith(f"{column}=") for name in x.names or ())
 
 

@@ -11,7 +11,7 @@ from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.base.spans import Spans
 from elmmpi.data.data_file import DataFile
-from elmmpi.data.signature import as_category
+from elmmpi.data.kinds import as_category
 from elmmpi.data.table import missing_cells
 
 _MOST_COUNTED = 2**16

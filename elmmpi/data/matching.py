@@ -12,11 +12,13 @@ import numpy as np
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import listing
 from elmmpi.data.data_file import DataFile, require_complete
+from elmmpi.data.frames import Cells, cells_of, from_an_array, raw_rows
 from elmmpi.data.hdf5 import datasets
 from elmmpi.data.hdf5.axes import UNLABELLED, Axes, Axis, column_order
 from elmmpi.data.hdf5.columns import Frame
 from elmmpi.data.hdf5.opening import MOST_COLUMNS, require_at_most
-from elmmpi.data.signature import Column, ColumnInfo, Recipe, Signature, as_category, match_names, require_same_axes
+from elmmpi.data.recipe import Column, Recipe, match_names
+from elmmpi.data.signature import ColumnInfo, Signature, require_same_axes
 from elmmpi.data.table import describe_number
 
 
@@ -41,10 +43,21 @@ def conformed(file: DataFile, like: Signature, by_name: bool, listed: Sequence[s
     _require_usable(file)
     if file.width != like.width:
         raise InputError(f"{file.path}: {x.title} has {file.width} columns, but {like.owner} has {like.width}.")
+    require_same_kinds(x, like)
     require_same_axes(file.row_shape, like.column_info.row_shape, f"{file.path}: {x.title}", like.owner)
     if file.task and (form := file.signature.y_form) != like.y_form:
         raise InputError(f"{file.y_path}: {y.title} holds {form}, but {like.owner} has {like.y_form}.")
     return file
+
+
+def require_same_kinds(x: Frame, like: Signature) -> None:
+    own, theirs = (kinds or ("number",) * like.width for kinds in (x.kinds, like.column_info.kinds))
+    if own != theirs:
+        at, names = next(at for at in range(like.width) if own[at] != theirs[at]), x.names or like.column_info.inputs
+        raise InputError(
+            f"{x.parts[0].stored.path}: the column {names[at] if names else at} has the kind '{own[at]}', but "
+            f"'{theirs[at]}' in {like.owner}. Convert its table with --like."
+        )
 
 
 def _as_spelt(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -111,17 +124,22 @@ def _require_usable(file: DataFile) -> None:
             raise InputError(f"{stored.path}: {stored.name} has the shape {stored.shape}, but each row has one {name}.")
 
 
-def matched(X: Any, like: ColumnInfo, width: int | None = None) -> Any:
-    """With the `width` columns of `like` in order, as far as both have names. The result can be sliced by rows."""
+def matched(X: Any, like: ColumnInfo, width: int | None = None, recipe: Recipe | None = None) -> Any:
+    """Raw rows with the `width` columns of `like` in order, as far as both have names. They can be sliced by rows.
+
+    The `recipe` is that of `like`, if its rows were a table.
+    """
     if _is_in_hdf5(X):
         return _StoredRows(X, Signature("the model", width, "", like) if width else None)
-    labels, axes, wanted = _labels(X), _axes(X), like.axes.get("x0", ())
+    labels, axes, wanted = labels_of(X), _axes(X), like.axes.get("x0", ())
     if labels is not None and like.inputs:
-        return _by_name(X, labels, like)
+        return _by_name(X, labels, like.inputs, recipe)
+    if recipe and like.kinds and not hasattr(X, "toarray"):
+        return _by_position(X, recipe)
     if labels and len(wanted) == 1 and wanted[0].orders(labels) and not _only_count(labels):
         order = column_order((Axis(""), Axis("", tuple(labels))), [len(labels)], wanted, "X", "the model")
         names = labels if order is None else [labels[at] for at in order]
-        return _by_name(X, labels, ColumnInfo(tuple(map(str, names))))
+        return _by_name(X, labels, tuple(map(str, names)), None)
     if hasattr(X, "var_names"):
         return X.X
     if axes:
@@ -139,7 +157,7 @@ def described(X: Any) -> ColumnInfo:
     """What rows say about their columns."""
     if _is_in_hdf5(X):
         return _StoredRows(X).file.signature.column_info
-    labels, axes = _labels(X), _axes(X)
+    labels, axes = labels_of(X), _axes(X)
     if labels and _only_count(labels):
         return ColumnInfo(axes={"x0": (Axis(UNLABELLED, tuple(range(len(labels)))),)})
     return ColumnInfo(tuple(map(str, labels)) if labels else None, axes={"x0": axes[1:]} if axes else {})
@@ -155,12 +173,6 @@ def whole(values: Any, name: str) -> Any:
         place = ", ".join(map(str, np.argwhere(values.mask)[0]))
         raise InputError(f"{name}[{place}] is {describe_number(np.ma.masked)}.")
     return values
-
-
-def is_gap(cell: Any) -> bool:
-    """None, and all that differs from itself or cannot say: NaN, and pandas' NaT and NA."""
-    is_itself = cell == cell
-    return cell is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
 
 
 class _StoredRows:
@@ -185,7 +197,7 @@ def _is_in_hdf5(values: Any) -> bool:
     return isinstance(values, h5py.Dataset | h5py.Group)
 
 
-def _labels(X: Any) -> list[Any] | None:
+def labels_of(X: Any) -> list[Any] | None:
     """Of the columns of an Arrow table, a DataFrame, an AnnData or an array of records."""
     for key in ("column_names", "columns", "var_names"):
         if hasattr(X, key):
@@ -228,32 +240,34 @@ def _stacked_label(levels: Sequence[str], cell: Sequence[Any]) -> str:
     return " ".join(sorted(f"{level}={word}" for level, word in zip(levels, words, strict=True)))
 
 
-def _by_name(table: Any, labels: list[Any], like: ColumnInfo) -> Any:
-    """(n, d). Text becomes one-hot as in `convert`."""
-    names, texts = like.inputs or (), list(map(str, labels))
-    recipe = Recipe(tuple(Column(name, "input") for name in names), named=True)
-    if len(match_names(names, texts)) < len(set(names)):
-        if _only_count(labels):
-            return table
-        recipe = Recipe.from_json(like.recipe, "the model") if like.recipe else recipe
-    inputs = recipe.of("input")
-    found = match_names([column.name for column in inputs], texts)
-    recipe.require_inputs(found, texts, "X")
+def _by_name(table: Any, labels: list[Any], names: Sequence[str], recipe: Recipe | None) -> Any:
+    """(n, d). Where release 0.2.0 made text one-hot, the table may have those columns instead."""
+    texts = list(map(str, labels))
+    has_all = len(match_names(names, texts)) == len(set(names))
+    if not has_all and _only_count(labels):
+        return _by_position(table, recipe) if recipe and set(recipe.kinds) != {"number"} else table
+    if recipe is None or (has_all and any(column.is_one_hot for column in recipe.of("input"))):
+        recipe = Recipe(tuple(Column(name, "input") for name in names), named=True)
+    wanted = [column.name for column in recipe.of("input")]
     if hasattr(table, "var_names"):
+        recipe.require_inputs(found := match_names(wanted, texts), texts, "X")
         values = table.X[:] if _is_in_hdf5(table.X) else table.X  # h5py takes columns only in their order
-        return values[:, [found[column.name] for column in inputs]]
-    return np.column_stack([_encoded(np.asarray(table[labels[found[one.name]]]), one, recipe.fill) for one in inputs])
+        return values[:, [found[name] for name in wanted]]
+    return raw_rows(columns_for(recipe, table, labels), recipe)
 
 
-def _encoded(values: np.ndarray, column: Column, fill: float | None) -> np.ndarray:
-    if not column.is_text:
-        return values if fill is None or values.dtype.kind != "f" else np.where(np.isfinite(values), values, fill)
-    codes = {"": column.commonest} if fill is not None else {}
-    codes |= {category: code for code, category in enumerate(column.categories)}
-    words = ["" if is_gap(cell) else as_category(str(cell)) for cell in values.tolist()]
-    if odd := [row for row, word in enumerate(words) if word not in codes]:
-        raise InputError(
-            f"X has '{words[odd[0]]}' in row {odd[0]} of its column '{column.name}', which training never saw. It "
-            f"knows {listing(column.categories)}."
-        )
-    return np.array([codes[word] for word in words], int)[:, None] == np.arange(len(column.categories))
+def columns_for(recipe: Recipe, table: Any, labels: list[Any]) -> list[Cells]:
+    """One for each of its inputs."""
+    wanted = [column.name for column in recipe.of("input")]
+    columns = cells_of(table, labels, wanted)
+    found = match_names(wanted, [cells.name for cells in columns])
+    recipe.require_inputs(found, list(map(str, labels)), "X")
+    return [columns[found[name]] for name in wanted]
+
+
+def _by_position(X: Any, recipe: Recipe) -> Any:
+    """With the columns that were left out, or without. Another shape is for the caller to refuse."""
+    values = np.array(X, object) if isinstance(X, list) else np.asanyarray(X)
+    is_input = np.array([column.role == "input" for column in recipe.columns if column.role != "target"])
+    values = values[:, is_input] if values.shape[1:] == is_input.shape else values
+    return from_an_array(values, recipe) if values.shape[1:] == (is_input.sum(),) else values

@@ -78,7 +78,8 @@ class Scan:
         totals = (float(rows.weight.sum()), *(rows.weight @ rows.y).tolist()) if rows.y.ndim == 2 else ()
         content = mine.content(block.file)
         keys = least_keys(rows, content.least_keys)
-        content += Content(digest, row_sum, len(rows.x), int(block.skipped.sum()), labels, totals, keys)
+        gaps = int(np.isnan(rows.x).sum()) if self._table.files[block.file].takes_gaps else 0
+        content += Content(digest, row_sum, len(rows.x), int(block.skipped.sum()), labels, totals, keys, gaps)
         if len(content.labels) > MOST_CLASSES:
             raise InputError(
                 f"{self._table.files[block.file].path} has more than {MOST_CLASSES:,} different labels. "

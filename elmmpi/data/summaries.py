@@ -39,6 +39,8 @@ class Content:
     """Where there are targets: the weight of the rows, and then each target's weighted sum."""
     least_keys: tuple[int, ...] = ()
     """Of those by which copies are known. They are a fair sample, and stand for the rows once the file is gone."""
+    gaps: int = 0
+    """The cells of x that are filled."""
 
     def __add__(self, other: "Content") -> "Content":
         labels = dict(self.labels)
@@ -52,6 +54,7 @@ class Content:
             tuple(labels.items()),
             tuple(map(sum, zip_longest(self.totals, other.totals, fillvalue=0.0))),
             tuple(sorted({*self.least_keys, *other.least_keys})[:KEPT_KEYS]),
+            self.gaps + other.gaps,
         )
 
 
@@ -112,6 +115,8 @@ class Moments:
     """The weighted sum of squared deviations from the mean."""
     low: np.ndarray
     high: np.ndarray
+    present: np.ndarray | None = None
+    """If there are gaps: the weight of each column's other rows. A column with no value has the bounds NaN."""
 
     @classmethod
     def of(cls, values: np.ndarray, weight: np.ndarray) -> "Moments":
@@ -121,9 +126,32 @@ class Moments:
             deviations = values.astype(float)
             deviations -= origin
             distance = weight @ deviations / total
+            if np.isnan(distance).any() and np.isnan(values).any():
+                return cls._with_gaps(values.astype(float), weight)
             deviations -= distance
             squares = weight @ np.square(deviations, out=deviations)
         return cls(total, origin, distance, squares, values.min(axis=0).astype(float), values.max(axis=0).astype(float))
+
+    @classmethod
+    def _with_gaps(cls, values: np.ndarray, weight: np.ndarray) -> "Moments":
+        is_there, low, high = ~np.isnan(values), np.fmin.reduce(values), np.fmax.reduce(values)
+        present, origin = weight @ is_there, np.nan_to_num(values[is_there.argmax(axis=0), np.arange(len(low))])
+        deviations = np.where(is_there, values - origin, 0)
+        distance = weight @ deviations / np.where(present > 0, present, 1)
+        squares = weight @ np.square((deviations - distance) * is_there)
+        return cls(float(weight.sum()), origin, distance, squares, low, high, present)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Of the rows with a value in each column."""
+        return np.full(len(self.origin), self.weight) if self.present is None else self.present
+
+    def without_gaps(self) -> "Moments":
+        """As if the gaps were like the other values of their column, or 0 where it has none."""
+        if self.present is None:
+            return self
+        squares = self.squares * self.weight / np.where(self.present > 0, self.present, 1)
+        return Moments(self.weight, self.origin, self.distance, squares, *np.nan_to_num([self.low, self.high]))
 
     @property
     def mean(self) -> np.ndarray:
@@ -133,9 +161,11 @@ class Moments:
         return np.hypot(self.deviation, self.mean - centre)
 
     def with_columns_of(self, other: "Moments", columns: np.ndarray) -> "Moments":
-        parts: dict[str, Any] = {name: part for name, part in vars(other).items() if name != "weight"}
-        parts["squares"] = other.squares * (self.weight / other.weight)
-        parts = {name: np.where(columns, part, getattr(self, name)) for name, part in parts.items()}
+        """The flagged ones. The other may lack the last columns, and neither has gaps."""
+        other, at = replace(other, squares=other.squares * (self.weight / other.weight)), np.flatnonzero(columns)
+        parts: dict[str, Any] = {name: part.copy() for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        for name, part in parts.items():
+            part[at] = getattr(other, name)[at]
         return replace(self, **parts)
 
     def centred(self) -> "Moments":
@@ -145,30 +175,57 @@ class Moments:
     @property
     def deviation(self) -> np.ndarray:
         """The standard deviation, or the range where the squares have overflowed or underflowed."""
-        deviation = np.sqrt(self.squares / self.weight)
+        deviation = np.sqrt(self.squares / np.maximum(self.weights, 1e-300))
         return np.where(np.isfinite(deviation) & (deviation > 1e-150), deviation, self.high - self.low)
 
     @property
     def constant(self) -> np.ndarray:
         """Which columns differ by no more than rounding, as 0.1 + 0.2 does from 0.3."""
-        return self.high - self.low <= 16 * np.spacing(np.maximum(abs(self.low), abs(self.high)))
+        return ~(self.high - self.low > 16 * np.spacing(np.maximum(abs(self.low), abs(self.high))))
 
 
 def merged(first: Moments | None, second: Moments | None) -> Moments | None:
     """The statistics of both sets of rows, by the update of Chan, Golub and LeVeque."""
     if first is None or second is None:
         return first or second
-    weight = first.weight + second.weight
+    own, theirs = first.weights, second.weights
+    origin, share = np.where(own > 0, first.origin, second.origin), theirs / np.where(theirs > 0, own + theirs, 1)
     with np.errstate(over="ignore", invalid="ignore"):
-        gap = (second.origin - first.origin) + (second.distance - first.distance)
+        gap = np.where(theirs > 0, (second.origin - origin) + (second.distance - first.distance), 0)
         return Moments(
-            weight,
-            first.origin,
-            first.distance + gap * (second.weight / weight),
-            first.squares + second.squares + gap**2 * (first.weight / weight * second.weight),
-            np.minimum(first.low, second.low),
-            np.maximum(first.high, second.high),
+            first.weight + second.weight,
+            origin,
+            first.distance + gap * share,
+            first.squares + second.squares + gap**2 * (own * share),
+            np.fmin(first.low, second.low),
+            np.fmax(first.high, second.high),
+            None if first.present is None and second.present is None else own + theirs,
         )
+
+
+@dataclass(frozen=True)
+class KeyedSums:
+    """Rows of values that add up by their keys. Sorting waits until the entries have doubled, so it costs n·log n."""
+
+    parts: tuple[tuple[np.ndarray, np.ndarray], ...]
+    """(k,) keys and (k, v) values. The first part has been summed."""
+
+    @classmethod
+    def of(cls, keys: np.ndarray, values: np.ndarray) -> "KeyedSums":
+        order = np.argsort(keys, kind="stable")
+        starts = np.flatnonzero(np.diff(keys := keys[order], prepend=~keys[:1]))
+        return cls(((keys[starts], np.add.reduceat(values[order], starts) if len(keys) else values),))
+
+    def __add__(self, other: "KeyedSums") -> "KeyedSums":
+        both = KeyedSums(self.parts + other.parts)
+        return KeyedSums((both.summed(),)) if len(both) > 2 * len(self.parts[0][0]) else both
+
+    def __len__(self) -> int:
+        return sum(len(keys) for keys, _ in self.parts)
+
+    def summed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct keys in order, with their sums."""
+        return self.of(*map(np.concatenate, zip(*self.parts, strict=True))).parts[0]
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,9 @@ class RowSource(Protocol):
     def width(self) -> int: ...
     @property
     def y_width(self) -> int: ...
+    @property
+    def takes_gaps(self) -> bool:
+        """Whether those in x are for an input step to fill."""
 
     def open(self) -> AbstractContextManager[Reader]: ...
 
@@ -57,7 +60,7 @@ class RowSource(Protocol):
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows of one file, all finite. A skipped row is all zeros, with weight 0."""
+    """Consecutive rows of one file, finite but for gaps to be filled. A skipped row is zeros, with weight 0."""
 
     file: int
     start: int
@@ -121,12 +124,22 @@ class Table:
         for part, values in (("x", rows.x), ("y", rows.y), ("weight", rows.weight)):
             if values is None or (bad := missing_cells(values)) is None:
                 continue
+            if part == "x" and file.takes_gaps:
+                rows = replace(rows, x=with_gaps_as_nan(values))
+                if not (bad := np.isinf(rows.x)).any():
+                    continue
             if not self.skip_missing:
                 row, column = np.argwhere(bad)[0]
+                may_fill = part == "x" and not file.takes_gaps
                 raise InputError(
                     f"{file.place(part, start + row, column)} is {describe_number(values.flat[bad.argmax()])} "
                     f"(row {start + row}, column {column}, counted from 0). Remove or fill that row, or leave such "
                     "rows out: data.missing: skip in a config, --missing skip with a model."
+                    + (
+                        " A network that is trained with data.missing: fill takes gaps in its inputs."
+                        if may_fill
+                        else ""
+                    )
                 )
             skipped |= bad.any(axis=1)
         if skipped.any():
@@ -147,6 +160,12 @@ def missing_cells(values: np.ndarray) -> np.ndarray | None:
     if values.dtype.kind == "f":
         bad = bad | ~np.isfinite(np.asarray(values))
     return bad.reshape(len(values), -1) if bad.any() else None
+
+
+def with_gaps_as_nan(values: np.ndarray) -> np.ndarray:
+    """Always the same NaN, since rows are known by their bits."""
+    plain = np.asarray(values, float)
+    return np.where(np.ma.getmaskarray(values) | np.isnan(plain), np.nan, plain)
 
 
 def describe_number(value: Any) -> str:

@@ -5,6 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,12 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import listing
 from elmmpi.base.writing import replacing, require_output
-from elmmpi.data.matching import described, matched, whole
+from elmmpi.data.frames import cells_of, first_recipe, raw_rows, words_in
+from elmmpi.data.matching import columns_for, described, labels_of, matched, whole
+from elmmpi.data.recipe import Column, Recipe
 from elmmpi.data.signature import ColumnInfo
 from elmmpi.estimators import in_memory
 from elmmpi.estimators.in_memory import Arrays, HeldRun
@@ -82,7 +85,7 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing in ("fill", "skip")
         return tags
 
     @contextmanager
@@ -132,13 +135,10 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _settings(self) -> dict[str, Any]:
         network = {name: getattr(self, name) for name in ("neurons", "activation", "init", "gain", "image_shape")}
-        for name, default in (("activation", "tanh"), ("gain", 1.0)):
-            if network[name] == default:  # `clone` passes every parameter, so this is all that "not given" can mean
-                del network[name]
         solver = {name: getattr(self, name) for name in ("ridge", "calibrate", "precision")}
         return {
             "task": self._task,
-            "data": {"scale": self.scale, "convolve": self.convolve, "hold_out": self.hold_out},
+            "data": {name: getattr(self, name) for name in ("scale", "convolve", "missing", "hold_out")},
             "network": network | {"seed": self._seed},
             "solver": solver | {"intercept": self.fit_intercept},
         }
@@ -149,15 +149,24 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
             self._y_names, self._columns_of_x = y_names, described(X)
         elif len(y_names) > 1 and self._y_names not in ((), y_names):
             raise InputError(f"y has the columns {listing(y_names)}, but the first batch had {listing(self._y_names)}.")
-        X = whole(matched(X, ColumnInfo()), "X") if reset else self._in_order(X)
-        x, y = validate_data(self, X, whole(y, "y"), reset=reset, accept_sparse="csr", multi_output=True)
+        if reset:
+            self._recipe = self._first_recipe(X)
+        words: Mapping[int, list[str]] = {}
+        if self._recipe:
+            x, words = self._table_rows(X, reset)
+            x, y = check_X_y(x, whole(y, "y"), multi_output=True, estimator=self, **self._finite(is_table=True))
+        else:
+            X = whole(matched(X, ColumnInfo()), "X") if reset else self._in_order(X)
+            x, y = validate_data(
+                self, X, whole(y, "y"), reset=reset, accept_sparse="csr", multi_output=True, **self._finite()
+            )
         weight = (
             np.ones(x.shape[0]) if sample_weight is None else np.asarray(whole(sample_weight, "sample_weight"), float)
         )
         weight = check_array(np.broadcast_to(weight, x.shape[0]) if not weight.ndim else weight, ensure_2d=False)
         if weight.shape != x.shape[:1] or (weight < 0).any() or not weight.any():
             raise InputError("sample_weight must hold one weight for each row, none negative and not all zero.")
-        return Arrays(x, self._targets(y, reset), weight, self._columns_of_x, self._y_names)
+        return Arrays(x, self._targets(y, reset), weight, self._columns_of_x, self._y_names, None, self._recipe, words)
 
     @abstractmethod
     def _targets(self, y: Any, reset: bool) -> np.ndarray:
@@ -167,7 +176,42 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         return self.model_.scores(self._rows(X))
 
     def _rows(self, X: ArrayLike) -> Any:
-        return validate_data(self, self._in_order(X), reset=False, accept_sparse="csr")
+        if self._recipe:
+            return check_array(self._table_rows(X, reset=False)[0], estimator=self, **self._finite(is_table=True))
+        return validate_data(self, self._in_order(X), reset=False, accept_sparse="csr", **self._finite())
+
+    def _finite(self, is_table: bool = False) -> dict[str, Any]:
+        takes_gaps = self.missing != "error" and (is_table or self.missing != "auto")
+        return {"ensure_all_finite": "allow-nan" if takes_gaps else True}
+
+    def _first_recipe(self, X: Any) -> Recipe | None:
+        """For a DataFrame or an Arrow table."""
+        if (labels := labels_of(X)) is None or hasattr(X, "var_names") or not (labels and len(X)):
+            return None
+        recipe = first_recipe(cells_of(X, labels), named=self._columns_of_x.inputs is not None)
+        recipe = replace(
+            recipe, columns=(*recipe.columns, *(Column(name, "target") for name in self._y_names if name not in labels))
+        )
+        if dropped := [column.name for column in recipe.of("dropped")]:
+            warnings.warn(f"Left out as identifiers or free text: {listing(dropped, 50)}.", stacklevel=4)
+        return recipe
+
+    def _table_rows(self, X: Any, reset: bool) -> tuple[np.ndarray, Mapping[int, list[str]]]:
+        """Raw rows, and the words of their categories. scikit-learn checks the names of a DataFrame."""
+        recipe = self.model_.recipe if not reset and self.__sklearn_is_fitted__() else self._recipe
+        assert recipe
+        labels = labels_of(X)
+        if reset or (hasattr(X, "iloc") and hasattr(self, "feature_names_in_")):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        if labels is not None and "category" in recipe.kinds and (recipe.named or reset):
+            columns = columns_for(recipe, X, labels)
+            return raw_rows(columns, recipe), words_in(columns, recipe)
+        like = replace(self._columns_of_x, kinds=recipe.kinds if set(recipe.kinds) != {"number"} else ())
+        like = replace(like, inputs=tuple(recipe.input_names) if recipe.named else None)
+        x = whole(matched(X, like, len(recipe.kinds), recipe), "X")
+        if labels is None and len(recipe.kinds) == self.n_features_in_:
+            x = validate_data(self, x, reset=False, accept_sparse="csr", **self._finite(is_table=True))
+        return x, {}
 
     def _in_order(self, X: ArrayLike) -> Any:
         """Matched as a model matches it. A DataFrame whose names scikit-learn checks is left to that check."""

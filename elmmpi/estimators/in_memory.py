@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,11 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.hdf5_output import writing_hdf5
 from elmmpi.base.spans import Spans
 from elmmpi.base.writing import writing
-from elmmpi.data.hdf5.datasets import column_path
+from elmmpi.data.frames import is_gap
+from elmmpi.data.hdf5.datasets import column_path, describe_columns
 from elmmpi.data.hdf5.decoding import NAMES
-from elmmpi.data.matching import is_gap, whole
+from elmmpi.data.matching import whole
+from elmmpi.data.recipe import Recipe
 from elmmpi.data.signature import ColumnInfo
 from elmmpi.model.model import Model
 from elmmpi.model.model_file import read_model
@@ -46,6 +48,9 @@ class Arrays:
     y_names: tuple[str, ...] = ()
     groups: np.ndarray | None = None
     """As text."""
+    recipe: Recipe | None = None
+    words: Mapping[int, list[str]] = field(default_factory=dict)
+    """If x was a table: how it was made, and its categories by column."""
 
     def grouped(self, groups: ArrayLike | None) -> "Arrays":
         if groups is None:
@@ -65,9 +70,9 @@ class Arrays:
 
     def __add__(self, other: "Arrays") -> "Arrays":
         x = np.vstack([one.dense(0, len(one.y)) for one in (self, other)])
-        return replace(
-            self, x=x, y=np.concatenate([self.y, other.y]), weight=np.concatenate([self.weight, other.weight])
-        )
+        y, weight = np.concatenate([self.y, other.y]), np.concatenate([self.weight, other.weight])
+        words = {at: own + other.words.get(at, []) for at, own in self.words.items()}
+        return replace(self, x=x, y=y, weight=weight, words=words)
 
     def copy(self) -> "Arrays":
         """The caller may fill the same buffers again."""
@@ -154,7 +159,11 @@ def _write_rows(path: Path, arrays: Arrays, batch: int) -> None:
     count, spare = len(arrays.y), int(batch > 0)
     with writing_hdf5(path) as (file, _):
         x = file.create_dataset("X", (count + spare, arrays.x.shape[1]), float if spare else _stored_type(arrays))
-        for axis in arrays.columns.axes.get("x0", ()):
+        for axis in (
+            arrays.columns.axes.get("x0", ())
+            if not arrays.recipe or not any(one.is_text for one in arrays.recipe.columns)
+            else ()
+        ):
             x.dims[1].attach_scale(file.create_dataset(column_path("axes", axis.name or "."), data=axis.coordinate))
         for start, stop in arrays.pieces():
             x[start:stop] = arrays.dense(start, stop)
@@ -164,7 +173,9 @@ def _write_rows(path: Path, arrays: Arrays, batch: int) -> None:
         file["weight"] = np.concatenate([arrays.weight, np.zeros(spare)])
         if arrays.groups is not None:
             file[_GROUPS] = arrays.groups
-        for dataset, names in (("X", arrays.columns.inputs), ("y", arrays.y_names)):
+        if arrays.recipe:
+            describe_columns(file, "X", arrays.recipe, arrays.words)
+        for dataset, names in (("X", None if arrays.recipe else arrays.columns.inputs), ("y", arrays.y_names)):
             if names:
                 file[NAMES.format(dataset)] = np.array(names, h5py.string_dtype())
 

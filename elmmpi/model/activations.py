@@ -10,6 +10,9 @@ import numpy as np
 if TYPE_CHECKING:
     from elmmpi.model.kernels.simd import Value
 
+RULE, RULE_CONDITIONS = "rule", 6
+"""A rule is its bias where z meets all its conditions, and otherwise 0. Its weights are the numbers of their columns,
+from 1 and with a sign s, and then their bounds. A condition is s·z > bound, and a rule with fewer repeats one."""
 _SATURATED = 39.0
 """Beside the exponential of this, float64 cannot see a 1."""
 
@@ -167,7 +170,18 @@ ACTIVATIONS = {
 if TYPE_CHECKING:
     ActivationName = str
 else:
-    ActivationName = Literal[tuple(ACTIVATIONS)]
+    ActivationName = Literal[(*ACTIVATIONS, RULE)]
+
+
+def weights_of_a_neuron(activation: str, inputs: int) -> int:
+    return 2 * RULE_CONDITIONS if activation == RULE else inputs
+
+
+def rescaled_rules(weights: np.ndarray, offset: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The same rules for (z − offset) / scale."""
+    numbers, bounds = np.split(weights, 2)
+    columns = abs(numbers).astype(int) - 1
+    return np.vstack([numbers, (bounds - np.sign(numbers) * offset[columns]) / scale[columns]])
 
 
 @dataclass(frozen=True)
@@ -176,7 +190,7 @@ class Neurons:
 
     activation: str
     weights: np.ndarray
-    """(d, k)"""
+    """(d, k), unless they are rules."""
     bias: np.ndarray
     """(k,)"""
 
@@ -189,6 +203,17 @@ class Neurons:
     @property
     def function(self) -> Activation:
         return ACTIVATIONS[self.activation]
+
+    @property
+    def are_rules(self) -> bool:
+        """They have no `function`."""
+        return self.activation == RULE
+
+    @classmethod
+    def unpacked(cls, activation: str, values: np.ndarray, inputs: int) -> "Neurons":
+        """A view of some columns of a `packed` layer."""
+        count = weights_of_a_neuron(activation, inputs)
+        return cls(activation, values[:count], values[count])
 
 
 @dataclass(frozen=True)
@@ -208,6 +233,13 @@ class Layer:
     def part(self, start: int, stop: int) -> "Layer":
         parts = (group[max(start - at.start, 0) : max(stop - at.start, 0)] for at, group in self.placed())
         return Layer(tuple(part for part in parts if len(part)))
+
+    def packed(self, out: np.ndarray) -> np.ndarray:
+        """A column for each neuron: its weights, its bias, and zeros if others have more weights."""
+        for at, group in self.placed():
+            count = len(group.weights)
+            out[:count, at], out[count, at], out[count + 1 :, at] = group.weights, group.bias, 0
+        return out
 
 
 def is_radial(name: str) -> bool:

@@ -20,6 +20,7 @@ _LEAST_GAIN, _ROWS_OF_LUCK = 0.01, 15
 _COVERAGE = 0.9
 _MOST_JUDGED_ROWS, _FEW_ROWS, _FOLDS = 4096, 500, 3
 _LEAST_FAR, _MANY = 10.0, 0.05
+_KNOTS, _STIFFNESS, _NEWTON_STEPS = (0.1, 0.35, 0.65, 0.9), 2.0, 12
 
 THRESHOLD = 0.5
 """A multilabel score above this is a yes."""
@@ -95,6 +96,8 @@ class Calibration:
     """(2, c) as for `stretch`, and the errors over those factors, likewise sorted."""
     leverage: np.ndarray | None = None
     """(2,), from `usual_and_far`. Release 0.1.0 kept none of these three."""
+    curve: np.ndarray | None = None
+    """(2, k) for two classes, in place of the sharpness: some leads of the second's score, above its log odds."""
 
     @classmethod
     def fitted(
@@ -114,8 +117,12 @@ class Calibration:
             widening = fitted_widening(errors := abs(scores - y), novelty)
             scaled = scaled_errors(errors, novelty, widening)
             return cls("fresh", None, _ranked(errors, weight), widening, _ranked(scaled, weight))
-        known = y[:, 0] >= 0
-        return cls("fresh", np.array([_sharpness(scores[known], y[known, 0], weight[known])])) if known.any() else cls()
+        if not (known := y[:, 0] >= 0).any():
+            return cls()
+        scores, codes, weight = scores[known], y[known, 0], weight[known]
+        sharpness = _sharpness(scores, codes, weight)
+        curve = _fitted_curve(scores[:, 1] - scores[:, 0], codes, weight, sharpness) if encoding.outputs == 2 else None
+        return cls("fresh", np.array([sharpness]), curve=curve)
 
     @classmethod
     def guessed(cls, encoding: "Encoding", mean_squared_errors: np.ndarray) -> "Calibration":
@@ -127,7 +134,7 @@ class Calibration:
 
     def outdated(self) -> "Calibration":
         """For a network that has changed. Its errors may now have any size."""
-        return Calibration("stale", self.sharpness, leverage=self.leverage)
+        return Calibration("stale", self.sharpness, leverage=self.leverage, curve=self.curve)
 
     def caveat(self) -> str | None:
         """What a user of the probabilities or intervals must be told."""
@@ -139,9 +146,18 @@ class Calibration:
         }.get(self.status)
 
     def probabilities(self, scores: np.ndarray, multilabel: bool) -> np.ndarray:
-        """Both maps keep the order of the scores, so the probabilities never contradict the prediction."""
+        """All maps keep the order of the scores, so the probabilities never contradict the prediction."""
+        if self.curve is not None:
+            odds = _along(self.curve[0], scores[:, 1] - scores[:, 0]) @ self.slopes
+            return _softmax(np.column_stack([np.zeros(len(odds)), odds]))
         sharpness = 1.0 if self.sharpness is None else self.sharpness
         return 0.5 + 0.5 * np.tanh(sharpness * (scores - THRESHOLD) / 2) if multilabel else _softmax(sharpness * scores)
+
+    @property
+    def slopes(self) -> np.ndarray:
+        """Of the curve, which goes straight on beyond its ends."""
+        assert self.curve is not None
+        return np.diff(self.curve[1]) / np.diff(self.curve[0])
 
     def half_widths(self, coverage: float, novelty: np.ndarray | None = None) -> np.ndarray:
         """(k, c) for rows of that novelty, or else (c,), by split conformal prediction."""
@@ -165,6 +181,36 @@ class Calibration:
 def calibrated(scores: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """(k, c) probabilities of classes, at the sharpness that suits these very rows."""
     return _softmax(_sharpness(scores, codes, weight) * scores)
+
+
+def stretch_bounds(knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the stretches between a curve's knots, of which the first and the last have no end."""
+    return np.array([-np.inf, *knots[1:-1]]), np.array([*knots[1:-1], np.inf])
+
+
+def _along(knots: np.ndarray, leads: np.ndarray) -> np.ndarray:
+    """(n, k − 1): how far the way from 0 to each lead runs in each stretch."""
+    bounds = stretch_bounds(knots)
+    return np.clip(leads[:, None], *bounds) - np.clip(0, *bounds)
+
+
+def _fitted_curve(leads: np.ndarray, codes: np.ndarray, weight: np.ndarray, sharpness: float) -> np.ndarray | None:
+    """With the least log loss, by Newton's method in the logarithms of the slopes. So it rises, and it goes through 0.
+
+    The slopes are drawn to the sharpness, so few rows give nearly a straight line.
+    """
+    if not np.isfinite(leads).all():
+        return None
+    inner = np.unique(np.round([0, *np.quantile(leads, _KNOTS)], 3))
+    knots, weight = np.array([inner[0] - 1, *inner, inner[-1] + 1]), weight * weight.sum() / (weight @ weight)
+    along, doubt = sharpness * _along(knots, leads), 1 / (len(leads) + 2)
+    wanted, logs = (1 - doubt) * codes + doubt / 2, np.zeros(len(knots) - 1)
+    for _ in range(_NEWTON_STEPS):
+        terms = along * np.exp(logs)
+        chance = 0.5 + 0.5 * np.tanh(terms.sum(axis=1) / 2)
+        curvature = terms.T * (weight * chance * (1 - chance)) @ terms + _STIFFNESS * np.eye(len(logs))
+        logs -= np.clip(np.linalg.solve(curvature, weight * (chance - wanted) @ terms + _STIFFNESS * logs), -0.5, 0.5)
+    return np.array([knots, _along(knots, knots) @ (sharpness * np.exp(logs))])
 
 
 def _ranked(sizes: np.ndarray, weight: np.ndarray) -> np.ndarray:

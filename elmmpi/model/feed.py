@@ -10,6 +10,7 @@ from elmmpi.base import spans
 from elmmpi.base.errors import ElmError
 from elmmpi.base.spans import Spans
 from elmmpi.data.labels import Label, class_codes
+from elmmpi.data.summaries import Moments, Sample, thinned
 from elmmpi.data.table import Rows, Table, read_ahead
 from elmmpi.linalg.backends.cpu import PLAIN, Backend
 from elmmpi.model.steps.input_steps import InputSteps
@@ -99,6 +100,40 @@ class Encoding:
         if self.classes is None:
             return np.subtract(y, self.target_shift, out=out)
         return np.equal(y, np.arange(self.outputs), out=out)
+
+
+@dataclass(frozen=True)
+class TargetView:
+    """The targets for a step or a layer to learn from: of unit variance, or one-hot. Mixtures stand in for many."""
+
+    classes: np.ndarray | None
+    mixture: np.ndarray
+    mean: np.ndarray | float = 0.0
+    unit: np.ndarray | float = 1.0
+
+    @classmethod
+    def of(cls, encoding: Encoding, sample: Sample, weight: np.ndarray, most: int) -> "TargetView":
+        outputs = sample.y.shape[1] if encoding.classes is None else encoding.outputs
+        random = np.random.Generator(np.random.PCG64(0))
+        mixture = np.eye(outputs) if outputs <= most else random.standard_normal((outputs, most))
+        if encoding.classes is not None:
+            return cls(encoding.classes, mixture)
+        moments = Moments.of(sample.y, weight)
+        unit = 1.0 if encoding.multilabel else np.where(moments.constant, np.inf, moments.deviation)
+        return cls(None, mixture, moments.mean, unit)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.classes is not None and len(self.classes) == self.mixture.shape[1]
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        if self.classes is not None:
+            return self.mixture[class_codes(y, self.classes)]
+        return (thinned(y) - self.mean) / self.unit @ self.mixture
+
+    def few(self, y: np.ndarray) -> np.ndarray:
+        """The second of two classes says nothing more."""
+        return self(y)[:, :1] if self.has_classes and len(self.mixture) == 2 else self(y)
 
 
 def _doubles(count: int, dtype: type) -> int:

@@ -30,6 +30,9 @@ class SharedLayer:
     """The most rows or neurons that are streamed at once."""
     values: float
     """Of H, that a rank makes in the whole job."""
+    inputs: int
+    height: int
+    """Of z, and of the packed layer."""
     recomputes: bool = False
     """Whether a rank makes the columns of H that it needs from other blocks, and does not receive them."""
 
@@ -70,14 +73,12 @@ class SharedLayer:
         They pass through one buffer, so a piece is valid until the next is asked for.
         """
         team, origin = self.team, self.span[0]
-        inputs = team.broadcast(len(self.own.groups[0].weights) if team.is_root else None)
-        buffer: np.ndarray = np.empty((min(longest, spans.total(wanted)), inputs + 1), dtype)
+        buffer: np.ndarray = np.empty((min(longest, spans.total(wanted)), self.height), dtype)
         for rank, block in enumerate(zip(self.edges, self.edges[1:], strict=False), team.root):
             for start, stop in spans.pieces(spans.within(wanted, *block), longest):
-                placed = list(self.own.part(start - origin, stop - origin).placed()) if rank == team.rank else []
-                for at, group in placed:
-                    buffer[at, :-1], buffer[at, -1] = group.weights.T, group.bias
-                kinds = team.broadcast([(at, group.activation) for at, group in placed], rank)
+                own = self.own.part(start - origin, stop - origin) if rank == team.rank else Layer(())
+                own.packed(buffer.T)
+                kinds = team.broadcast([(at, group.activation) for at, group in own.placed()], rank)
                 team.broadcast_array(buffer[: stop - start], rank)
-                groups = (Neurons(activation, buffer[at, :-1].T, buffer[at, -1]) for at, activation in kinds)
+                groups = (Neurons.unpacked(activation, buffer[at].T, self.inputs) for at, activation in kinds)
                 yield (start, stop), Layer(tuple(groups))

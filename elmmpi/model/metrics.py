@@ -8,23 +8,71 @@ import numpy as np
 
 from elmmpi.base.wording import printable
 from elmmpi.data.labels import Label
-from elmmpi.data.summaries import Moments, merged
-from elmmpi.model.calibration import THRESHOLD
+from elmmpi.data.summaries import KeyedSums, Moments, merged
+from elmmpi.model.calibration import THRESHOLD, Calibration
 
 if TYPE_CHECKING:  # loading a model needs no ranks
     from elmmpi.model.feed import Encoding
 
 _LARGEST_CONFUSION_MATRIX = 200
+_MOST_RANKED, _CLASS_SHIFT = 2**18, np.uint64(56)
 Metrics = dict[str, Any]
 FIGURES = {
     "error": ("error", ".2%"),
     "balanced_accuracy": ("balanced accuracy", ".2%"),
+    "auc": ("AUC", ".4f"),
+    "log_loss": ("log loss", ".4g"),
     "exact_match": ("all labels right", ".2%"),
     "rmse": ("RMSE", ".6g"),
     "mae": ("MAE", ".6g"),
     "r2": ("R²", ".4f"),
 }
 """The main metrics, each with its name and its format."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The weight of the rows in and out of each class, by their odds for it.
+
+    A key has the class above the bits of those odds. Where they grow too many, the last bits are dropped.
+    """
+
+    sums: KeyedSums
+    dropped_bits: int = 0
+
+    @classmethod
+    def of(cls, chances: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> "Ranking":
+        """Of two classes, the second says all."""
+        is_pair, classes = chances.shape[1] == 2, np.arange(chances.shape[1])
+        classes = classes[1:] if is_pair else classes
+        odds = chances[:, classes] / np.maximum(chances[:, :1] if is_pair else 1 - chances, 1e-300)
+        keys = (classes.astype(np.uint64) << _CLASS_SHIFT) | (
+            np.ascontiguousarray(odds).view(np.uint64) >> np.uint64(7)
+        )
+        is_in = truth[:, None] == classes
+        return cls(KeyedSums.of(keys.ravel(), (np.dstack([~is_in, is_in]) * weight[:, None, None]).reshape(-1, 2)))
+
+    def __add__(self, other: "Ranking") -> "Ranking":
+        bits = max(self.dropped_bits, other.dropped_bits)
+        both = Ranking(self._coarse(bits).sums + other._coarse(bits).sums, bits)
+        while len(both.sums.parts[0][0]) > _MOST_RANKED:
+            both = both._coarse(max(both.dropped_bits + 1, 24))
+        return both
+
+    def auc(self) -> float | None:
+        """Each class against the rest, on average over those that have rows on both sides."""
+        keys, weights = self.sums.summed()
+        areas = []
+        for outside, inside in (own.T for own in np.split(weights, np.flatnonzero(np.diff(keys >> _CLASS_SHIFT)) + 1)):
+            pairs = inside.sum() * outside.sum()
+            areas.append(float(inside @ (outside.cumsum() - outside / 2) / pairs) if pairs else None)
+        return _mean(areas)
+
+    def _coarse(self, bits: int) -> "Ranking":
+        if bits == self.dropped_bits:
+            return self
+        keys, weights = self.sums.summed()
+        return Ranking(KeyedSums.of(keys >> np.uint64(bits) << np.uint64(bits), weights), bits)
 
 
 @dataclass
@@ -35,10 +83,18 @@ class Tally:
     rows: int
     totals: dict[str, np.ndarray]
     targets: Moments | None = None
+    ranking: "Ranking | None" = None
 
     @classmethod
-    def of(cls, encoding: "Encoding", scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> "Tally":
-        """For (k, c) scores, y as in a chunk, and (k,) weights."""
+    def of(
+        cls,
+        encoding: "Encoding",
+        scores: np.ndarray,
+        y: np.ndarray,
+        weight: np.ndarray,
+        calibration: Calibration | None = None,
+    ) -> "Tally":
+        """For (k, c) scores, y as in a chunk, and (k,) weights. With a calibration it judges probabilities too."""
         counts = weight > 0
         scores, y, weight = scores[counts], y[counts], weight[counts]
         if encoding.multilabel:
@@ -58,15 +114,24 @@ class Tally:
         }
         if len(classes) <= _LARGEST_CONFUSION_MATRIX:
             totals["confusion"] = np.bincount(truth * size + guess, weight, size * size).reshape(size, size)
-        return cls(encoding, len(y), totals)
+        if calibration is None:
+            return cls(encoding, len(y), totals)
+        known = truth < len(classes)
+        chances, truth, weight = calibration.probabilities(scores[known], False), truth[known], weight[known]
+        totals["surprise"] = -weight @ np.log(np.maximum(chances[np.arange(len(truth)), truth], np.finfo(float).eps))
+        is_ranked = len(classes) <= _LARGEST_CONFUSION_MATRIX
+        return cls(encoding, len(y), totals, ranking=Ranking.of(chances, truth, weight) if is_ranked else None)
 
     @classmethod
     def empty(cls, encoding: "Encoding") -> "Tally":
-        return cls.of(encoding, np.empty((0, encoding.outputs)), np.empty((0, encoding.outputs)), np.empty(0))
+        return cls.of(
+            encoding, np.empty((0, encoding.outputs)), np.empty((0, encoding.outputs)), np.empty(0), Calibration()
+        )
 
     def __add__(self, other: "Tally") -> "Tally":
         totals = {name: total + other.totals[name] for name, total in self.totals.items()}
-        return Tally(self.encoding, self.rows + other.rows, totals, merged(self.targets, other.targets))
+        ranking = self.ranking + other.ranking if self.ranking and other.ranking else None
+        return Tally(self.encoding, self.rows + other.rows, totals, merged(self.targets, other.targets), ranking)
 
     def metrics(self, labels: Iterable[Label] = ()) -> Metrics:
         """Plain numbers and lists, with None for what is undefined. There must be a row.
@@ -105,6 +170,9 @@ class Tally:
             "precision": _ratios(right, predicted)[:-1],
             "recall": recall[:-1],
         }
+        if "surprise" in self.totals:
+            metrics["log_loss"] = _ratios(np.array([self.totals["surprise"]]), true[:-1].sum(keepdims=True))[0]
+            metrics["auc"] = self.ranking.auc() if self.ranking else None
         if (confusion := self.totals.get("confusion")) is not None:
             metrics["confusion"] = (confusion if (confusion % 1).any() else confusion.astype(int))[:-1, :-1].tolist()
         return metrics

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
+from elmmpi.data.recipe import Column, Recipe
 from elmmpi.data.signature import ColumnInfo, require_same_axes
-from elmmpi.data.table import describe_number, missing_cells
+from elmmpi.data.table import describe_number, missing_cells, with_gaps_as_nan
 from elmmpi.model.activations import Layer
 from elmmpi.model.calibration import THRESHOLD, Calibration, split_off_novelty
 from elmmpi.model.kernels.choice import kernel_in_a_program
@@ -71,6 +73,24 @@ class ModelOutline:
     @property
     def input_names(self) -> tuple[str, ...] | None:
         return self.column_info.inputs
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """That of its training data with the categories that it knows or, if they were not converted, a plain one."""
+        info, has_labels = self.column_info, self.classes is not None and self.classes.dtype.kind == "U"
+        if info.recipe:
+            recipe = Recipe.from_json(info.recipe, "the model")
+        else:
+            names = info.inputs or map(str, range(1, self.inputs + 1))
+            kinds = info.kinds or [Column.kind] * self.inputs
+            inputs = [
+                Column(name, "input", kind != "number", kind=kind) for name, kind in zip(names, kinds, strict=True)
+            ]
+            is_one_hot = self.classes is not None and len(info.outputs or ()) > 1
+            targets = [Column(name, "target") for name in info.outputs or ()] if info.inputs and not is_one_hot else []
+            recipe = Recipe((*inputs, *targets), named=info.inputs is not None)
+        recipe = replace(recipe, takes_gaps=info.takes_gaps, text_labels=recipe.text_labels or has_labels)
+        return recipe.knowing(self.steps.columns.categories()) if self.steps.columns else recipe
 
     @property
     def output_names(self) -> tuple[str, ...] | None:
@@ -178,17 +198,20 @@ class Model(ModelOutline):
                 x = X[start:stop]
                 x = x.toarray() if hasattr(x, "toarray") else x
                 x = (x if np.ma.is_masked(x) else np.asarray(x)).reshape(stop - start, self.inputs)
-                if (bad := missing_cells(x)) is not None:
+                if self.column_info.takes_gaps:
+                    x = with_gaps_as_nan(x)
+                elif (bad := missing_cells(x)) is not None:
                     row, column = np.argwhere(bad)[0]
                     raise InputError(f"X[{start + row}, {column}] is {describe_number(x[row, column])}.")
                 compute(kernel, self.steps.apply(x), result[start:stop])
         return result
 
     def _as_rows(self, X: Any) -> Any:
-        if not (isinstance(X, list) or (type(X) is np.ndarray and not X.dtype.names)):  # these start sooner without
+        is_plain = isinstance(X, list) or (type(X) is np.ndarray and not X.dtype.names)
+        if self.column_info.kinds or not is_plain:  # the others start sooner without
             from elmmpi.data.matching import matched
 
-            X = matched(X, self.column_info, self.inputs)
+            X = matched(X, self.column_info, self.inputs, self.recipe if self.input_names else None)
         if not (isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype.kind in "biuf"):
             try:
                 X = (np.asarray if hasattr(X, "columns") else np.ma.asarray)(X).astype(

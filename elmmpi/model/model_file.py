@@ -14,9 +14,10 @@ from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.data.hdf5.axes import Axis
 from elmmpi.data.hdf5.opening import attribute, open_file
+from elmmpi.data.kinds import ColumnKind
 from elmmpi.data.signature import ColumnInfo
 from elmmpi.model import checked
-from elmmpi.model.activations import ACTIVATIONS, Layer, Neurons
+from elmmpi.model.activations import ACTIVATIONS, RULE, RULE_CONDITIONS, Layer, Neurons, weights_of_a_neuron
 from elmmpi.model.calibration import NOVELTY_PROBES, Calibration
 from elmmpi.model.model import Model, ModelOutline
 from elmmpi.model.record import Record, without_folders
@@ -24,9 +25,9 @@ from elmmpi.model.steps.input_steps import STEPS, InputSteps
 from elmmpi.model.steps.scaling import Scaling
 from elmmpi.model.steps.step import Step
 
-FORMAT, VERSION = "elmmpi-model", 2
+FORMAT, VERSION = "elmmpi-model", 3
 _OPTIONAL = ("output/ridges", "novelty/bias", "input/moments")
-_CALIBRATION = ("sharpness", "residuals", "widening", "scaled_residuals", "leverage")
+_CALIBRATION = ("sharpness", "curve", "residuals", "widening", "scaled_residuals", "leverage")
 Shape = Sequence[tuple[str, int]]
 """The activation and the size of each group."""
 
@@ -39,7 +40,7 @@ def write_model(
     checked.write(file, "input/offset", outline.steps.scaling.offset)
     checked.write(file, "input/scale", outline.steps.scaling.scale)
     for step in outline.steps.earlier:
-        for key, part in vars(step).items():
+        for key, part in step.arrays.items():
             checked.write(file, f"input/{step.name}/{key}", part)
     width, columns = checked.columns_at_once(outline.neurons), iter(output_weights)
     for name, values in (("output", outline.bias), ("novelty", outline.novelty_bias)):
@@ -68,7 +69,8 @@ def write_model(
         group = file.create_group(f"hidden/{index}")
         group.attrs["activation"] = checked.word(activation)
         bias: list[float] = []
-        checked.fill(group.create_dataset("weights", (outline.steps.width, size), float), _weights_of(parts, bias))
+        weights = group.create_dataset("weights", (weights_of_a_neuron(activation, outline.steps.width), size), float)
+        checked.fill(weights, _weights_of(parts, bias))
         checked.write(group, "bias", np.array(bias))
     write_record(file, outline.record)
 
@@ -118,15 +120,15 @@ def read_shape(path: str | Path) -> Shape:
         return [(attribute(group, "activation"), len(group["bias"])) for group in _groups(file)]
 
 
-def read_hidden(path: str | Path, start: int, stop: int) -> np.ndarray:
-    """(d + 1, k): the weights of some neurons above their biases. Only `verify_arrays` checks them."""
+def read_hidden(path: str | Path, start: int, stop: int) -> Layer:
+    """Some neurons. Only `verify_arrays` checks them."""
     with open_file(path) as file:
         parts, first = [], 0
         for group in _groups(file):
             which = slice(max(start - first, 0), max(stop - first, 0))
-            parts.append(np.vstack([group["weights"][:, which], group["bias"][which]]))
+            parts.append(Neurons(attribute(group, "activation"), group["weights"][:, which], group["bias"][which]))
             first += len(group["bias"])
-        return np.hstack(parts)
+        return Layer(tuple(part for part in parts if len(part)))
 
 
 def verify_arrays(path: str | Path) -> None:
@@ -191,8 +193,9 @@ def _steps(group: h5py.Group) -> InputSteps:
 
 
 def _write_column_info(file: h5py.File, column_info: ColumnInfo) -> None:
-    file["input"].attrs["transposed"] = int(column_info.transposed)
-    for name, names in (("input/names", column_info.inputs), ("output/names", column_info.outputs)):
+    file["input"].attrs.update(transposed=int(column_info.transposed), takes_gaps=int(column_info.takes_gaps))
+    lists = {"input/names": column_info.inputs, "output/names": column_info.outputs, "input/kinds": column_info.kinds}
+    for name, names in lists.items():
         if names:
             checked.write(file, name, list(names))
     if column_info.recipe:
@@ -225,6 +228,8 @@ def _column_info(file: h5py.File) -> ColumnInfo:
             key: tuple(Axis(axis["name"], tuple(axis["coordinate"])) for axis in axes)
             for key, axes in mapping("input/axes").items()
         },
+        cast(tuple[ColumnKind, ...], text("input/kinds") or ()),
+        bool(attributes.get("takes_gaps")),
     )
 
 
@@ -236,7 +241,7 @@ def _calibration(group: h5py.Group) -> Calibration:
 def _require_fitting(outline: ModelOutline, weights_shapes: list[tuple[int, ...]], groups: list[h5py.Group]) -> None:
     if outline.task not in ("classification", "regression", "multilabel"):
         raise ValueError(f"its task '{outline.task}' is unknown")
-    if unknown := {attribute(group, "activation") for group in groups} - ACTIVATIONS.keys():
+    if unknown := {attribute(group, "activation") for group in groups} - {*ACTIVATIONS, RULE}:
         raise ValueError(f"its activation '{unknown.pop()}' is unknown")
     neurons, biases = sum(len(group["bias"]) for group in groups), [outline.bias, outline.novelty_bias]
     widths = [outline.outputs, NOVELTY_PROBES][: 1 + outline.has_novelty]
@@ -247,7 +252,13 @@ def _require_fitting(outline: ModelOutline, weights_shapes: list[tuple[int, ...]
     ]
     wanted = [(outline.outputs,), *((neurons, n) for n in widths), *((n,) for n in widths)]
     found += [group["weights"].shape for group in groups]
-    wanted += [(outline.steps.width, len(group["bias"])) for group in groups]
+    wanted += [
+        (weights_of_a_neuron(attribute(group, "activation"), outline.steps.width), len(group["bias"]))
+        for group in groups
+    ]
+    for group in (group for group in groups if attribute(group, "activation") == RULE):
+        if not np.isin(abs(group["weights"][:RULE_CONDITIONS]) - 1, np.arange(outline.steps.width)).all():
+            raise ValueError("a rule tests a column that is not there")
     optional = (outline.classes, (outline.outputs,)), (outline.input_moments, (2, outline.inputs))
     if found != wanted or any(values is not None and values.shape != shape for values, shape in optional):
         raise ValueError("the shapes of its arrays do not fit together")

@@ -83,7 +83,7 @@ class Pilots(TypedDict):
     choice: str
     loss: float
     usual_loss: float
-    """That of the default layer, on the same rows."""
+    """That of the plain layer, on the same rows."""
     importance: list[float] | None
     """Each input's share of the squared gradient. None after a convolution, or if the pilots found no pattern."""
 
@@ -178,5 +178,5 @@ def describe_pilots(pilots: Pilots, names: Sequence[str] | None) -> str:
     columns = listing(f"{name} ({share:.0%})" for name, share in leading_columns(pilots, names, 5) if share >= 0.01)
     saved = 1 - pilots["loss"] / pilots["usual_loss"] if pilots["usual_loss"] else 0
     gain = f"{min(saved, 0.99):.0%} less loss than" if saved > 0.005 else "no clear gain over"
-    found = f"{pilots['count']} tried on {pilots['rows']:,} rows, {gain} the default layer"
+    found = f"{pilots['count']} tried on {pilots['rows']:,} rows, {gain} a plain layer"
     return joined("; ", f"chose {pilots['choice']}", found, columns and f"what matters most: {columns}")

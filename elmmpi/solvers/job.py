@@ -14,6 +14,7 @@ from elmmpi.base import spans
 from elmmpi.base.spans import Span, Spans
 from elmmpi.data.signature import ColumnInfo, Signature
 from elmmpi.data.summaries import Content, Moments, Sample
+from elmmpi.model.activations import weights_of_a_neuron
 from elmmpi.model.calibration import Calibration
 from elmmpi.model.feed import Encoding
 from elmmpi.model.neurons.designs import DataSummary
@@ -164,8 +165,26 @@ class Run:
     @property
     def summary(self) -> DataSummary:
         steps = self.encoding.steps
-        ignored = self.ignored if steps.keep_columns else np.zeros(steps.width, bool)
+        ignored = (
+            np.pad(self.ignored, (0, steps.width - steps.inputs)) if steps.keep_columns else np.zeros(steps.width, bool)
+        )
         return DataSummary(steps, self.inputs, ignored, self.sample, self.row_shape, self.woken)
+
+    @property
+    def shape(self) -> list[tuple[str, int]]:
+        """The activation and the size of each stretch of like neurons."""
+        return [(name, stop - start) for group in self.groups for name, (start, stop) in group.stretches()]
+
+    @property
+    def layer_height(self) -> int:
+        """When it is packed."""
+        return 1 + max(weights_of_a_neuron(name, self.encoding.steps.width) for name, _ in self.shape)
+
+    @property
+    def has_learnt(self) -> bool:
+        """Whether rows have shaped its steps or its layer. With very few, the pilots do not run."""
+        are_learnt = (group.is_made_of_rows or group.design.rule_share for group in self.groups)
+        return self.pilots is not None or self.encoding.steps.have_learnt or any(are_learnt)
 
     @property
     def keeps_sample(self) -> bool:

@@ -36,6 +36,8 @@ class Problem:
     """What a reader keeps of tall chunks."""
     geometry: Geometry | None = None
     pilots: PilotCost | None = None
+    step_bytes: int = 0
+    """Of the categories, once they are counted."""
     has_classes: bool = False
     """Whether a row has one label in place of a value for each output."""
     activation_flops: float = Activation.flops

@@ -263,9 +263,9 @@ class Solver(ABC):
             yield slice(origin + top, origin + bottom), slice(left, right), values
 
     def _placed_neurons(self) -> Iterator[Rectangle]:
-        own, origin, height = self.hidden.own, self.hidden.span[0], self.run.encoding.steps.width + 1
+        own, origin, height = self.hidden.own, self.hidden.span[0], self.hidden.height
         for start, stop in spans.pieces([(0, len(own))], max(1, 2**20 // height)):
-            values = np.hstack([np.vstack([group.weights, group.bias]) for group in own.part(start, stop).groups])
+            values = own.part(start, stop).packed(np.empty((height, stop - start)))
             yield slice(0, height), slice(origin + start, origin + stop), values
 
 

@@ -59,8 +59,14 @@ def train(team: Team, config: Config, restart: bool = False) -> Result:
         result = None if restart else resumed_or_done(context, checkpointer, sources=[], if_cheap=False)
         if result:
             return result
+        if (
+            (begun := checkpointer.unfinished)
+            and begun.request["network.init"] == "normal"
+            and config.network[0].is_left_open
+        ):
+            context = replace(context, config=config.as_before())
         files, evaluations = _open_data(context, checkpointer, restart)
-        scanned = scan_files(context, files, checkpointer, large_sample=config.has_pilots)
+        scanned = scan_files(context, files, checkpointer, large_sample=context.config.samples_many_rows)
         run, found = defined(context, scanned)
         search = Judging(context, run, found).first_search(validation_table(evaluations))
         return carry_out(scanned.timed(context), checkpointer, run, search, [], found, evaluations)

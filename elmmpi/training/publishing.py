@@ -80,7 +80,7 @@ def publish(
         for name, rows in evaluations.items():
             with console.phase("score"):
                 record["metrics"][name], sample = score(
-                    context, trained.hidden, run.encoding, trained.fit, rows.renewed(context)
+                    context, trained.hidden, run.encoding, trained.fit, outline.calibration, rows.renewed(context)
                 )
             if sample:
                 record.setdefault("residuals", {})[name] = sample
@@ -120,7 +120,15 @@ def _outline(task: str, trained: Trained, record: Record) -> ModelOutline:
     calibration = run.tuning.calibration if run.tuning else Calibration.guessed(encoding, fit.errors / fit.weight)
     ridges, columns = (trained.solution.ridge, run.ridge), run.signature.column_info
     outline = ModelOutline(
-        task, encoding.steps, run.neurons, fit.bias, *ridges, encoding.classes, calibration, record, columns
+        task,
+        encoding.steps.for_prediction(),
+        run.neurons,
+        fit.bias,
+        *ridges,
+        encoding.classes,
+        calibration,
+        record,
+        columns,
     )
     moments = np.nan_to_num([run.inputs.mean, run.inputs.deviation])
     return replace(outline, own_ridges=fit.ridges, novelty_bias=sketch.bias if sketch else None, input_moments=moments)
@@ -136,13 +144,12 @@ def _write_model(context: Context, checkpointer: Checkpointer, outline: ModelOut
         for start, stop in spans.pieces([(0, own.shape[1])], columns_at_once(run.neurons))
     )
     wanted = [(0, run.neurons)] if is_first else []
-    shape = [(group.design.activation, group.size) for group in run.groups]
     pieces = (piece for _, piece in hidden.pieces(wanted, columns_at_once(outline.steps.width)))
     try:
         if team.is_root:
             with replacing(context.model_path) as temporary:
                 with writing_hdf5(temporary) as (file, _):
-                    write_model(file, outline, weights, shape, pieces)
+                    write_model(file, outline, weights, run.shape, pieces)
                 checkpointer.confirm_locks()
     except ElmError as error:
         team.defer_error(error)

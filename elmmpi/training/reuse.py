@@ -90,9 +90,8 @@ def shared_layer(context: Context, group: Team, run: Run, sources: Sequence[Sour
     span = blocks.block(group.rank - group.root)
     with context.team.together():
         own = _own_neurons(run, sources, span)
-    return SharedLayer(
-        group, blocks.block_edges, span, own, context.backend, layout.chunk_rows, layout.h_values, layout.recomputes
-    )
+    sizes = layout.chunk_rows, layout.h_values, run.encoding.steps.width, run.layer_height
+    return SharedLayer(group, blocks.block_edges, span, own, context.backend, *sizes, layout.recomputes)
 
 
 def starting_sums(
@@ -130,25 +129,22 @@ def _stored_cross(job: Job, stored: Sequence[StoredSums], rows: slice) -> np.nda
 
 def _own_neurons(run: Run, sources: Sequence[Source], span: Span) -> Layer:
     """Neurons that exist are read, so they stay the same bit for bit. The others are drawn."""
-    values = np.empty((run.encoding.steps.width + 1, span[1] - span[0]), order="F")
-    kept = 0
+    values, kept = np.empty((run.layer_height, span[1] - span[0]), order="F"), 0
     for (first, kept), source in placed(run, sources):
         for start, stop in spans.within([span], first, kept):
-            values[:, start - span[0] : stop - span[0]] = source.hidden(start - first, stop - first)
-    summary = run.summary
-    groups, first = [], 0
+            values[:, start - span[0] : stop - span[0]] = source.hidden(start - first, stop - first, len(values))
+    summary, groups, first = run.summary, [], 0
     for group in run.groups:
         for start, stop in spans.pieces(spans.within([span], max(first, kept), first + group.size), _NEURONS_AT_ONCE):
-            drawn = draw(group, start - first, stop - first, summary)
-            values[:-1, start - span[0] : stop - span[0]] = drawn.weights
-            values[-1, start - span[0] : stop - span[0]] = drawn.bias
-        for start, stop in spans.within([span], first, first + group.size):
-            part = values[:, start - span[0] : stop - span[0]]
-            wake(group, start - first, part[:-1], summary)
-            if isinstance(group.settings.init, GivenNeurons) and start < kept < first + group.size:
-                count = min(stop, kept) - start
-                require_same_neurons(group.settings, slice(start - first, start - first + count), part[:, :count])
-            groups.append(Neurons(group.design.activation, part[:-1], part[-1].copy()))
+            draw(group, start - first, stop - first, summary).packed(values[:, start - span[0] : stop - span[0]])
+        for activation, (low, high) in group.stretches():
+            for start, stop in spans.within([span], first + low, first + high):
+                part = values[:, start - span[0] : stop - span[0]]
+                neurons = Neurons.unpacked(activation, part, len(summary.ignored))
+                wake(group, start - first, neurons, summary)
+                if isinstance(group.settings.init, GivenNeurons) and start < kept < first + group.size:
+                    require_same_neurons(group.settings, start - first, neurons[: min(stop, kept) - start])
+                groups.append(replace(neurons, bias=neurons.bias.copy()))
         first += group.size
     return Layer(tuple(groups))
 

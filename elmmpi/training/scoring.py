@@ -13,6 +13,7 @@ from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.signature import Signature
 from elmmpi.data.summaries import Content
 from elmmpi.data.table import Table
+from elmmpi.model.calibration import Calibration
 from elmmpi.model.feed import Chunk, Encoding, Feed
 from elmmpi.model.layer import SharedLayer
 from elmmpi.model.metrics import Metrics, Tally
@@ -38,7 +39,7 @@ class EvaluationRows:
 
     @classmethod
     def of(cls, context: Context, entry: DataEntry, like: Signature) -> "EvaluationRows":
-        files = open_entry(context.team, entry, context.config.task, like)
+        files = open_entry(context.team, entry, context.config.task, like, context.config.data.missing)
         stamps = context.team.on_root(lambda: paths.stamps_of(path for file in files for path in file.paths))
         context.team.on_root(lambda: require_apart(context.model_path, stamps))
         records = scan_files(context, files).records
@@ -63,7 +64,7 @@ def open_evaluations(context: Context, training: Signature) -> dict[str, Evaluat
 
 
 def score(
-    context: Context, hidden: SharedLayer, encoding: Encoding, fit: Fit, rows: EvaluationRows
+    context: Context, hidden: SharedLayer, encoding: Encoding, fit: Fit, calibration: Calibration, rows: EvaluationRows
 ) -> tuple[Metrics, dict[str, Any] | None]:
     """The metrics and, for regression, how the errors of some rows lie along the predictions, for the report."""
     team, encoding, table = context.team, replace(encoding, class_weights=()), rows.table
@@ -76,7 +77,7 @@ def score(
             if context.config.task == "regression":
                 taken = np.flatnonzero(chunk.weight > 0)[-tally.rows % step :: step]
                 pairs.append(np.stack([chunk.y[taken, :_SAMPLED_TARGETS], scores[taken, :_SAMPLED_TARGETS]]))
-            tally += Tally.of(encoding, scores, chunk.y, chunk.weight)
+            tally += Tally.of(encoding, scores, chunk.y, chunk.weight, calibration)
             report(min(tally.rows * shards, table.rows))
     team.on_root(lambda: paths.require_unchanged(rows.stamps))
     metrics = team.reduce(tally, Tally.__add__).metrics(dict(rows.content.labels)) | {
@@ -97,7 +98,7 @@ def scored_chunks(
     rows: Spans,
 ) -> Iterator[tuple[Chunk, np.ndarray]]:
     """Each chunk of these rows with its scores, on the ranks of one shard. `weights` are those of a rank's block."""
-    backend = hidden.backend
+    backend, encoding = hidden.backend, replace(encoding, steps=encoding.steps.for_prediction())
     kernel, own = hidden.exact, backend.put(weights)
     for chunk in paced(team, Feed(team, hidden.team, table, rows, encoding, hidden.chunk_rows).chunks(backend)):
         scores = hidden.team.sum(backend.get(kernel.scores(backend.put(chunk.z), own)))

@@ -10,8 +10,8 @@ from tests.support import classes, targets
 @pytest.mark.parametrize(
     ("loss", "importance", "ending"),
     [
-        (1.2, [0.298, 0.002, 0.7], "40% less loss than the default layer; what matters most: c (70%), a (30%)"),
-        (2.0, None, "no clear gain over the default layer"),
+        (1.2, [0.298, 0.002, 0.7], "40% less loss than a plain layer; what matters most: c (70%), a (30%)"),
+        (2.0, None, "no clear gain over a plain layer"),
     ],
 )
 def test_the_pilots_line_leaves_out_what_is_nil(loss, importance, ending):
@@ -52,6 +52,6 @@ def test_the_starter_config_learns_its_layer_and_knows_images(work, shape, more,
     x, y = classes(90, inputs=math.prod(shape))
     work.data("a.h5", x.reshape(-1, *shape), y)
     work.path.write_text(text := work.command("info", "a.h5").ok().out)
-    assert yaml.safe_load(text)["network"] == {"neurons": 100, "init": "auto", **more}
+    assert yaml.safe_load(text)["network"] == {"neurons": 100, **more}
     assert ("add image_shape: [8, 8]" in text) == has_hint
     assert "Pilots   chose" in work.train().err

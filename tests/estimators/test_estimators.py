@@ -39,8 +39,8 @@ def test_the_fit_is_scikit_learns_ridge_on_the_hidden_layer():
 def test_the_pilots_choose_what_is_left_at_its_default_and_a_clone_does_the_same(work):
     x, y = targets(120, outputs=1)
     work.data("a.h5", x, y)
-    estimator = clone(ELMRegressor(23, init="auto", ridge=0.1, calibrate=False)).fit(x, y)
-    assert estimator.get_params()["activation"] == "tanh" and estimator.get_params()["gain"] == 1
+    estimator = clone(ELMRegressor(23, ridge=0.1, calibrate=False)).fit(x, y)
+    assert estimator.get_params()["activation"] is None and estimator.get_params()["gain"] is None
     trained = elmmpi.fit(work.config(task="regression", network__init="auto").path)
     assert trained.record["config"]["network"] == estimator.model_.record["config"]["network"]
     np.testing.assert_allclose(estimator.predict(x), trained.scores(x), rtol=1e-8)
@@ -75,7 +75,7 @@ def test_a_convolution_needs_the_shape_of_the_images():
 def test_it_saves_the_model_that_train_writes(work):
     x, y = work.rows["a.h5"]
     frame = pd.DataFrame(x, columns=list("abcde"))
-    ELMClassifier(23, ridge=0.1).fit(frame, pd.Series(y)).save(work.folder / "saved.h5")
+    ELMClassifier(23, init="normal", ridge=0.1).fit(frame, pd.Series(y)).save(work.folder / "saved.h5")
     saved, trained = elmmpi.load(work.folder / "saved.h5"), elmmpi.fit(work.path)
     np.testing.assert_allclose(saved.weights, trained.weights, atol=1e-12)
     assert saved.input_names == tuple("abcde") and (saved.predict(frame.iloc[:, ::-1]) == trained.predict(x)).all()
@@ -180,5 +180,7 @@ def test_one_vs_rest_predicts_before_every_class_has_come():
 def test_groups_that_are_meant_for_the_splitter_are_not_asked_for():
     x, y = targets(60, outputs=1)
     with sklearn.config_context(enable_metadata_routing=True):
-        scores = cross_val_score(ELMRegressor(9), x, y, cv=GroupKFold(2), params={"groups": np.arange(60) % 4})
+        scores = cross_val_score(
+            ELMRegressor(9, init="normal"), x, y, cv=GroupKFold(2), params={"groups": np.arange(60) % 4}
+        )
     assert len(scores) == 2 and (scores > 0).all()

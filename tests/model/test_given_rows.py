@@ -56,7 +56,7 @@ def test_a_dataset_is_unpacked_and_its_gaps_are_refused(work, model, packed):
 
 def test_the_estimators_unpack_too_and_refuse_masked_cells(packed):
     values, y = packed[...] / 100 + 2, Y[:, 0]
-    fitted, twin = (ELMRegressor(9, ridge=1.0, scale="none").fit(x, y) for x in (packed, values))
+    fitted, twin = (ELMRegressor(9, init="normal", ridge=1.0, scale="none").fit(x, y) for x in (packed, values))
     np.testing.assert_allclose(fitted.predict(values), twin.predict(packed), rtol=1e-10)
     masked, in_row = np.ma.masked_array(X, GAP), np.ma.masked_array(y, GAP.any(axis=1))
     for call in (

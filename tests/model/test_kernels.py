@@ -42,8 +42,13 @@ def check(names, rows, inputs, outputs, dtype, seed=0, backend=PLAIN):
     groups, z, parts = [], random.standard_normal((rows, inputs)), []
     for name in names:
         weights = random.standard_normal((inputs, size := random.integers(1, 80))) / np.sqrt(inputs)
+        if name == "rule":
+            columns, signs = random.integers(inputs, size=(6, size)), random.choice([-1, 1], (6, size))
+            weights = np.vstack([signs * (columns + 1), bounds := random.standard_normal((6, size)) - 1])
         groups.append(Neurons(name, weights, bias := random.random(size) / inputs))
-        if name in reference.DISTANCES:
+        if name == "rule":
+            parts.append(bias * (signs * z[:, columns] > bounds).all(axis=1))
+        elif name in reference.DISTANCES:
             parts.append(np.exp(-bias * cdist(z, weights.T, reference.DISTANCES[name]) ** 2))
         else:
             parts.append(reference.ACTIVATIONS[name](z @ weights + bias))
@@ -213,3 +218,12 @@ np.testing.assert_allclose(model.scores(rows)[-1:], model.scores(rows[:1]))"""
     if ran.status == 77:
         pytest.skip("needs Linux 6.3")
     ran.ok()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("names", [["rule"], ["tanh", "rule", "relu", "rule"]])
+def test_rules_stand_alone_or_between_other_neurons(setting, names, dtype):
+    for seed, (rows, inputs, outputs) in enumerate([(1, 1, 1), (4001, 5, 2), (67, 130, 3)]):
+        check(names, rows, inputs, outputs, dtype, seed)
+    with ThreadPoolExecutor(3) as pool:
+        check(names, 101, 4, 1, dtype, backend=Backend(np.float64, pool.map, 3))

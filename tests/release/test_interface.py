@@ -61,7 +61,7 @@ FLAGS = {
 
 ENTRY = {"x": ["X"], "y": ["y"], "y_file": None, "table": None, "weight": None, "transposed": None}
 DEFAULTS = {
-    "data": {"validation": None, "test": None, "scale": "auto", "missing": "error"},
+    "data": {"validation": None, "test": None, "scale": "auto", "missing": "auto"},
     "network": {"activation": "tanh", "init": "normal", "seed": 0, "gain": 1.0, "image_shape": None},
     "solver": {
         "ridge": "auto",
@@ -92,7 +92,9 @@ def test_every_call_that_the_release_took_means_the_same(name):
     by_place = [key for key in now if now[key].kind == now[key].POSITIONAL_OR_KEYWORD]
     then = inspect.signature(eval(f"lambda {SIGNATURES[name]}: None")).parameters
     for place, (key, parameter) in enumerate(then.items()):
-        assert now.pop(key).default == parameter.default, key
+        # The changelog has these: an estimator's layer is now left open.
+        is_open = name in ("ELMClassifier", "ELMRegressor") and key in ("activation", "init", "gain")
+        assert now.pop(key).default == (None if is_open else parameter.default), key
         assert parameter.kind == parameter.KEYWORD_ONLY or by_place[place] == key
     assert [key for key, added in now.items() if added.default is added.empty] == []
 

@@ -1,6 +1,7 @@
 """What the first release left on disk still opens, finishes, grows and updates."""
 
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -8,13 +9,14 @@ import pytest
 
 import elmmpi
 from tests.release.stored import SAMPLES, STATES, STOPPED, Sample, read_state, write_state
+from tests.support import Workspace
 
 
 def put_back(sample):
     """Make the state say that it was stopped in this folder, on these very files."""
     parts = json.loads(json.dumps(read_state(sample.state)).replace(sample.origin, str(sample.folder)))
     if scan := parts.get("unfinished.scan"):
-        sample.train("--set", "output.model=fresh.h5")
+        sample.train("--set", "output.model=fresh.h5", "--set", "network.init=normal")
         files = elmmpi.load(sample.folder / "fresh.h5").record["training"]["files"]
         scan["record"]["stamps"] = {str(sample.folder / file["path"]): file["stamp"] for file in files}
     write_state(sample.state, parts)
@@ -78,3 +80,12 @@ def test_a_model_predicts_what_it_did(tmp_path, name, words):
                 np.testing.assert_allclose(now[path], then[path], rtol=1e-9, atol=1e-12)
             else:
                 assert now[path][...].tolist() == then[path][...].tolist()
+
+
+def test_a_run_whose_config_names_no_layer_goes_on_with_the_earlier_default(tmp_path):
+    work = Workspace(shutil.copytree(SAMPLES.with_name("release-0.2.0") / "iterative", tmp_path / "moved"))
+    assert "Resuming" in work.run("grow", "--to", 30).ok().err
+    work.path.write_text(work.path.read_text().replace("neurons: 12", "neurons: 35"))
+    work.run("grow").ok()
+    assert [(name, len(bias)) for name, _, bias in work.reference().groups] == [("tanh", 35)]
+    assert "Pilots" in work.train().err

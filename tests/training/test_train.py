@@ -30,7 +30,8 @@ def test_every_rank_count_and_split_gives_the_same_model(work, ranks):
     work.assert_exact()
     spread = elmmpi.load(work.model)
     np.testing.assert_allclose(spread.scores(x), alone.scores(x), atol=1e-11)
-    assert spread.record["metrics"]["test"] == alone.record["metrics"]["test"]
+    theirs = alone.record["metrics"]["test"]
+    assert spread.record["metrics"]["test"] == theirs | {"log_loss": pytest.approx(theirs["log_loss"], abs=1e-11)}
 
 
 @pytest.mark.launches

@@ -34,7 +34,7 @@ def plan(bench: Bench) -> Figures:
         "MNIST, 1000 neurons, 1 rank": (1, paper_mnist(bench, 1000)),
         "MNIST, 4000 neurons, 2 ranks": (2, paper_mnist(bench)),
         "20,000 × 16, 12,000 neurons, 2 ranks": (2, synthetic(bench, 20_000, 16, 12_000)),
-        "usps, 20,000 neurons (dual), 2 ranks": (2, usps | {"network": {"neurons": 20_000}}),
+        "usps, 20,000 neurons (dual), 2 ranks": (2, usps | {"network": {"neurons": 20_000, "init": "normal"}}),
     }
     for label, (ranks, config) in cases.items():
         planned = json.loads(run(command_line(1, "plan", bench.config(config), "--ranks", ranks, "--json"))[1].stdout)

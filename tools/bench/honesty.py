@@ -20,7 +20,11 @@ _SERIES, _PAST = 12_000, 10_000
 def _written(bench: Bench, neurons: int, **datasets: np.ndarray) -> Config:
     with h5py.File(path := Path(tempfile.mkdtemp(dir=bench.scratch), "rows.h5"), "w") as file:
         file.update(datasets)
-    return {"task": "regression", "data": {"train": {"file": str(path)}}, "network": {"neurons": neurons}}
+    return {
+        "task": "regression",
+        "data": {"train": {"file": str(path)}},
+        "network": {"neurons": neurons, "init": "normal"},
+    }
 
 
 def _fitted(bench: Bench, config: Config) -> elmmpi.Model:
@@ -128,7 +132,7 @@ def novelty(bench: Bench) -> Figures:
     if not (bench.data / "california_housing.h5").exists():
         return
     data = {"train": public(bench, "california_housing", "train")}
-    model = _fitted(bench, {"task": "regression", "data": data, "network": {"neurons": 2000}})
+    model = _fitted(bench, {"task": "regression", "data": data, "network": {"neurons": 2000, "init": "normal"}})
     with h5py.File(data["train"]["file"]) as file:
         x, largest = file["test/X"][...], file["train/X"][...].max(axis=0)
     usual, (lower, upper) = model.novelty(x), model.predict_interval(x)

@@ -92,7 +92,12 @@ def long_table(bench: Bench) -> Figures:
 def iterative_tables(bench: Bench) -> Figures:
     for name in (name for name in ("protein", "california_housing") if (bench.data / f"{name}.h5").exists()):
         data = {"train": public(bench, name, "train")}
-        config: Config = {"task": "regression", "data": data, "network": {"neurons": 300}, "solver": {"ridge": 1}}
+        config: Config = {
+            "task": "regression",
+            "data": data,
+            "network": {"neurons": 300, "init": "normal"},
+            "solver": {"ridge": 1},
+        }
         with h5py.File(bench.data / f"{name}.h5") as file:
             x, y = file["train/X"][...], file["train/y"][...]
         h = Reference(bench.train(2, config).model).hidden(x)

@@ -44,7 +44,7 @@ def synthetic(bench: Bench, rows: int, inputs: int, neurons: int, heavy_tails: b
     return {
         "task": "regression",
         "data": {"train": {"file": str(path)}, "scale": "standard"},
-        "network": {"neurons": neurons},
+        "network": {"neurons": neurons, "init": "normal"},
         "solver": {"ridge": 1},
     }
 

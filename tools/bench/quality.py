@@ -27,14 +27,14 @@ _IMAGE_SHAPES = {"mnist": [28, 28], "usps": [16, 16]}
 _PATCHES = {"activation": "relu", "init": "patches", "image_shape": [28, 28]}
 
 
-def _defaults(path: Path, task: str, neurons: int, seed: int = 0) -> Config:
+def _plain(path: Path, task: str, neurons: int, seed: int = 0) -> Config:
     data = {part: {"file": str(path), "x": f"{part}/X", "y": f"{part}/y"} for part in ("train", "test")}
-    return {"task": task, "data": data, "network": {"neurons": neurons, "seed": seed}}
+    return {"task": task, "data": data, "network": {"neurons": neurons, "init": "normal", "seed": seed}}
 
 
 def _auto(path: Path, task: str) -> Config:
     network = {"neurons": 2000, "init": "auto", "image_shape": _IMAGE_SHAPES.get(path.stem)}
-    return _defaults(path, task, 2000) | {"network": network}
+    return _plain(path, task, 2000) | {"network": network}
 
 
 def _at_hand(bench: Bench, *names: str) -> list[tuple[Path, str]]:
@@ -92,7 +92,7 @@ def ridge_choice(bench: Bench) -> Figures:
         chosen, best = [], []
         for seed in range(5):
             output = {"output": {"model": bench.scratch / "choice.h5", "state": False}}
-            model = elmmpi.fit(_defaults(path, task, neurons, seed) | output)
+            model = elmmpi.fit(_plain(path, task, neurons, seed) | output)
             chosen.append(model.record["metrics"]["test"]["rmse" if task == "regression" else "error"])
             best.append(_best_in_hindsight(model, path))
         if task == "classification" and mean(best):
@@ -105,7 +105,7 @@ def ridge_choice(bench: Bench) -> Figures:
 
 
 def tuning_cost(bench: Bench) -> Figures:
-    config = _defaults(bench.data / "mnist.h5", "classification", 4000)
+    config = _plain(bench.data / "mnist.h5", "classification", 4000)
     del config["data"]["test"]
     runs = bench.race(
         auto=lambda: bench.train(2, config), fixed=lambda: bench.train(2, config | {"solver": {"ridge": 1}})
@@ -129,9 +129,9 @@ def noise_columns(bench: Bench) -> Figures:
 
 
 def _beside(bench: Bench, path: Path, task: str, *others: str) -> str:
-    auto, usual = bench.train(2, _auto(path, task)), bench.train(2, _defaults(path, task, 2000))
+    auto, usual = bench.train(2, _auto(path, task)), bench.train(2, _plain(path, task, 2000))
     key = "rmse" if task == "regression" else "error"
-    results = {"init: auto": (auto.seconds, auto.test[key]), "default layer": (usual.seconds, usual.test[key])}
+    results = {"defaults": (auto.seconds, auto.test[key]), "init: normal": (usual.seconds, usual.test[key])}
     results |= {name: script("rivals", name, path, task) for name in others}
     shown = (f"{name} {_shown(error, task)} in {time:.1f} s" for name, (time, error) in results.items())
     return (
@@ -142,14 +142,14 @@ def _beside(bench: Bench, path: Path, task: str, *others: str) -> str:
 def close_race(bench: Bench) -> Figures:
     """On pendigits, one seed says little."""
     path, task = bench.data / "pendigits.h5", "classification"
-    ours = mean(bench.train(2, _defaults(path, task, 2000, seed)).test["error"] for seed in range(10))
+    ours = mean(bench.train(2, _plain(path, task, 2000, seed)).test["error"] for seed in range(10))
     theirs = mean(script("rivals", "hpelm", path, task, seed)[1] for seed in range(10))
     yield "pendigits, the mean of 10 seeds: elmmpi, and hpelm", f"{ours:.2%}, {theirs:.2%}"
 
 
 def patches(bench: Bench) -> Figures:
     for neurons in (4000, 8000):
-        config = _defaults(bench.data / "mnist.h5", "classification", neurons)
+        config = _plain(bench.data / "mnist.h5", "classification", neurons)
         outcome = bench.train(2, config | {"network": config["network"] | _PATCHES})
         ridge = elmmpi.load(outcome.model).ridge
         yield (
@@ -160,7 +160,7 @@ def patches(bench: Bench) -> Figures:
 
 def convolution(bench: Bench) -> Figures:
     for neurons in (2000, 8000):
-        config = _defaults(bench.data / "mnist.h5", "classification", neurons)
+        config = _plain(bench.data / "mnist.h5", "classification", neurons)
         config["data"]["convolve"] = True
         config["network"] |= {"activation": "relu", "image_shape": _IMAGE_SHAPES["mnist"]}
         outcome = bench.train(2, config)
@@ -179,7 +179,7 @@ def largest(bench: Bench) -> Figures:
 
 
 def time_to_the_paper(bench: Bench) -> Figures:
-    config = _defaults(bench.data / "mnist.h5", "classification", 800) | {
+    config = _plain(bench.data / "mnist.h5", "classification", 800) | {
         "solver": {"ridge": 10, "precision": "mixed", "calibrate": False}
     }
     config["network"] |= _PATCHES
@@ -194,7 +194,7 @@ def time_to_the_paper(bench: Bench) -> Figures:
 
 def uncertainty(bench: Bench) -> Figures:
     for (path, task), init in product(_at_hand(bench, "mnist", "california_housing", "protein"), ("normal", "auto")):
-        config = _auto(path, task) if init == "auto" else _defaults(path, task, 2000)
+        config = _auto(path, task) if init == "auto" else _plain(path, task, 2000)
         model, (x, y) = elmmpi.load(bench.train(2, config).model), _rows(path, "test")
         name = f"{path.stem}, init: {init}"
         if task == "regression":

@@ -16,6 +16,8 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "cos": np.cos,
     "linear": lambda a: a,
 }
+_EMPTY = 2**52 + (0x2D06800538D394C2 >> 12)
+"""The code of the empty word."""
 DISTANCES = {"gaussian": "euclidean", "gaussian_l1": "cityblock", "gaussian_linf": "chebyshev"}
 
 
@@ -37,13 +39,42 @@ def _ranked(x: np.ndarray, step: dict[str, np.ndarray]) -> np.ndarray:
     return np.column_stack(list(map(np.interp, x.T, step["knots"], step["values"])))
 
 
+def _clipped(x: np.ndarray, step: dict[str, np.ndarray]) -> np.ndarray:
+    u = (x - step["centre"]) / step["unit"]
+    return u / np.hypot(1, u / 3)
+
+
+def _encoded(x: np.ndarray, step: dict[str, np.ndarray]) -> np.ndarray:
+    """As in prediction."""
+    results = np.empty((len(x), len(step["fill"])))
+    for at, (column, part, argument) in enumerate(step["results"]):
+        cells, places = x[:, column], range(step["starts"][column], step["starts"][column + 1])
+        if part < 5:
+            days, hours = np.divmod(cells / 3600, 24)
+            values = [cells, np.isnan(cells), (days + 3) % 7, (days + 0.5) % 365.2425, hours][part]
+        else:
+            known = {step["codes"][place]: place for place in places}
+            entries = np.arange(len(step["codes"])) == argument if part == 5 else step["table"][:, argument]
+            found = (
+                known.get(step["gap_codes"][column] if np.isnan(cell) or cell == _EMPTY else cell) for cell in cells
+            )
+            values = np.array([np.nan if place is None else entries[place] for place in found])
+        results[:, at] = np.where(np.isnan(values), step["fill"][at], values)
+    return results
+
+
 class Reference:
     def __init__(self, path: Path) -> None:
         with h5py.File(path) as file:
             self.offset, self.scale = file["input/offset"][...], file["input/scale"][...]
             self.steps = [
                 (apply, {key: part[...] for key, part in file["input"][name].items()})
-                for name, apply in (("convolution", _convolved), ("quantiles", _ranked))
+                for name, apply in (
+                    ("columns", _encoded),
+                    ("convolution", _convolved),
+                    ("quantiles", _ranked),
+                    ("clipping", _clipped),
+                )
                 if name in file["input"]
             ]
             groups = [file[f"hidden/{index}"] for index in range(len(file["hidden"]))]
@@ -64,7 +95,10 @@ class Reference:
         z = (x - self.offset) / self.scale
         parts = []
         for name, weights, bias in self.groups:
-            if name in DISTANCES:
+            if name == "rule":
+                numbers, bounds = np.split(weights, 2)
+                parts.append(bias * (np.sign(numbers) * z[:, abs(numbers).astype(int) - 1] > bounds).all(axis=1))
+            elif name in DISTANCES:
                 parts.append(np.exp(-bias * scipy.spatial.distance.cdist(z, weights.T, DISTANCES[name]) ** 2))
             else:
                 parts.append(ACTIVATIONS[name](z @ weights + bias))

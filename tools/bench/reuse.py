@@ -40,7 +40,12 @@ def new_rows(bench: Bench) -> Figures:
 
 def wide(bench: Bench) -> Figures:
     data = {part: public(bench, "pendigits", part) for part in ("train", "test")}
-    config = {"task": "classification", "data": data, "network": {"neurons": 100_000}, "solver": {"ridge": 1}}
+    config = {
+        "task": "classification",
+        "data": data,
+        "network": {"neurons": 100_000, "init": "normal"},
+        "solver": {"ridge": 1},
+    }
     outcome = bench.train(2, config)
     result = (
         f"{sum(outcome.peaks) / 1e9:.2f} GB in all, {outcome.seconds:.0f} s, test error {outcome.test['error']:.2%}"

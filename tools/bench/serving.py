@@ -21,7 +21,7 @@ def _pruned(bench: Bench, config: Config, ranks: int, count: int) -> Outcome:
 def pruning(bench: Bench) -> Figures:
     for name in (one for one in ("pendigits", "mnist", "california_housing") if (bench.data / f"{one}.h5").exists()):
         data = {part: public(bench, name, part) for part in ("train", "test")}
-        config = {"task": TASKS[name], "data": data, "network": {"neurons": 2000}}
+        config = {"task": TASKS[name], "data": data, "network": {"neurons": 2000, "init": "normal"}}
         whole, three, best = bench.train(2, config), _pruned(bench, config, 3, 200), _pruned(bench, config, 1, 200)
         first = bench.elmmpi(2, "update", config, "--shrink-to", 200)
         with h5py.File(data["train"]["file"]) as file:
@@ -55,8 +55,8 @@ def exported(bench: Bench) -> Figures:
     cases = {"mnist, 4000 neurons": paper_mnist(bench)}
     for name, label, more in (
         ("mnist", "convolved", {"network": {"neurons": 2000, "activation": "relu", "image_shape": [28, 28]}}),
-        ("pendigits", "defaults", {"network": {"neurons": 2000}}),
-        ("california_housing", "defaults", {"network": {"neurons": 2000}}),
+        ("pendigits", "init: normal", {"network": {"neurons": 2000, "init": "normal"}}),
+        ("california_housing", "init: normal", {"network": {"neurons": 2000, "init": "normal"}}),
         ("california_housing", "init: auto", auto),
     ):
         data = {"train": public(bench, name, "train"), "convolve": label == "convolved" or None}

@@ -49,7 +49,7 @@ def _field(path: Path, rows: int, inputs: int, outputs: int, task: str, neurons:
     y += random.standard_normal(y.shape, "f4")
     with h5py.File(path, "w") as file:
         file["X"], file["y"] = x, y > 4 if task == "multilabel" else y
-    return {"task": task, "data": {"train": {"file": str(path)}}, "network": {"neurons": neurons}}
+    return {"task": task, "data": {"train": {"file": str(path)}}, "network": {"neurons": neurons, "init": "normal"}}
 
 
 def many_targets(bench: Bench) -> Figures:
@@ -98,7 +98,11 @@ def counted(bench: Bench) -> Figures:
     with h5py.File(path := bench.scratch / "empty.h5", "w") as file:
         for name in "Xy":
             file.create_dataset(name, (10**8, 1000), "f4", chunks=(100, 1000), fillvalue=1)
-    config = {"task": "regression", "data": {"train": {"file": str(path)}}, "network": {"neurons": 10**6}}
+    config = {
+        "task": "regression",
+        "data": {"train": {"file": str(path)}},
+        "network": {"neurons": 10**6, "init": "normal"},
+    }
     seconds = run(command_line(1, "plan", bench.config(config), "--ranks", 4096, "--hosts", 512, "--link", 100))[0]
     began, (tiling, grid) = time.perf_counter(), layout.tiles([600_000])
     assert Schedule(tiling, grid, 2000, [(0, 600_000)]).sends and build_tree(tiling, 4096, 600_000).levels()

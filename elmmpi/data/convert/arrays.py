@@ -11,13 +11,21 @@ from numpy.lib import format as npy
 
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
-from elmmpi.data.convert.sheet import BATCH_BYTES, NUMBERS, Batch, Kind, Sheet, rows_from
+from elmmpi.data.convert.sheet import BATCH_BYTES, NUMBERS, TIMES, Batch, Kind, Sheet, rows_from
 from elmmpi.data.convert.streams import open_bytes
-from elmmpi.data.signature import require_few_columns
+from elmmpi.data.kinds import seconds_of
+from elmmpi.data.recipe import require_few_columns
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _BAND_BYTES = 64 * 2**20
-_KINDS: dict[str, Kind] = {"f": "number", "U": "text", "S": "text", "M": "date", **dict.fromkeys("biu", "whole")}
+_KINDS: dict[str, Kind] = {
+    "f": "number",
+    "U": "text",
+    "S": "text",
+    "M": "timestamp",
+    "m": "duration",
+    **dict.fromkeys("biu", "whole"),
+}
 
 
 def is_array(start: bytes) -> bool:
@@ -78,21 +86,23 @@ def open_arrays(path: str, y_path: str | None) -> Sheet:
     kinds = tuple(kind for array in arrays for kind in array.kinds)
 
     def batches(numeric: Sequence[int], textual: Sequence[int]) -> Iterator[Batch]:
-        if odd := [at for at in numeric if kinds[at] not in NUMBERS]:
+        if odd := [at for at in numeric if kinds[at] not in (*NUMBERS, *TIMES)]:
             raise InputError(f"{path}: its column {odd[0]} must hold real numbers.")
         row_bytes = sum(array.dtype.itemsize * math.prod(array.shape[1:]) for array in arrays)
         rows = max(BATCH_BYTES // max(8 * len(kinds), row_bytes), 1)
         for index, pieces in enumerate(zip(*(array.pieces(rows) for array in arrays), strict=True)):
             own, theirs = [at for at in numeric if at < x.width], [at - x.width for at in numeric if at >= x.width]
-            parts = [_columns(pieces[0], own), *([_columns(pieces[1], theirs)] if theirs else [])]
+            parts = [_numbers(pieces[0], own), *([_numbers(pieces[1], theirs)] if theirs else [])]
             texts = {
-                at: _as_text(_columns(pieces[at >= x.width], [at - (x.width if at >= x.width else 0)]))
-                for at in textual
+                at: _as_text(_column(pieces[at >= x.width], at - (x.width if at >= x.width else 0))) for at in textual
             }
             yield Batch(np.hstack(parts), texts, rows_from(index * rows))
 
     targets, note = tuple(range(x.width, len(kinds))), f"an array of {x.shape}"
-    return Sheet(path, x.dtype.names, kinds, batches, targets=targets, row_shape=x.shape[1:], note=note)
+    is_table = bool(x.dtype.names) or x.kinds[0] not in NUMBERS
+    return Sheet(
+        path, x.dtype.names, kinds, batches, targets=targets, row_shape=x.shape[1:], note=note, is_table=is_table
+    )
 
 
 def is_vector(path: str) -> bool:
@@ -122,15 +132,19 @@ def _open(path: str) -> _Array:
     return array
 
 
-def _columns(piece: np.ndarray, columns: list[int]) -> np.ndarray:
+def _column(piece: np.ndarray, column: int) -> np.ndarray:
+    return piece[piece.dtype.names[column]] if piece.dtype.names else piece[:, column]
+
+
+def _numbers(piece: np.ndarray, columns: list[int]) -> np.ndarray:
     if not columns:
         return np.empty((len(piece), 0), np.uint8)
-    names = piece.dtype.names
-    return np.column_stack([piece[names[column]] for column in columns]) if names else piece[:, columns]
+    parts = [_column(piece, column) for column in columns] if piece.dtype.names else [piece[:, columns]]
+    return np.column_stack([seconds_of(part) if part.dtype.kind in "Mm" else part for part in parts])
 
 
 def _as_text(values: np.ndarray) -> pa.Array:
-    values = values[:, 0].astype(np.uint8) if values.dtype.kind == "b" else values[:, 0]
+    values = values.astype(np.uint8) if values.dtype.kind == "b" else values
     if values.dtype.kind == "S":
         return pa.array([value.decode(errors="replace") for value in values.tolist()], pa.string())
     return pa.array(values.astype(str))

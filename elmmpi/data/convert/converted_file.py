@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from elmmpi.base.errors import InputError
 from elmmpi.data.convert.encoder import EncodedRows
 from elmmpi.data.groups import Census, keys_of
-from elmmpi.data.hdf5.datasets import DROPPED, RECIPE, column_path
+from elmmpi.data.hdf5.datasets import CATEGORIES, DROPPED, column_path, describe_columns
 from elmmpi.data.hdf5.decoding import NAMES
 from elmmpi.data.hdf5.opening import attribute, open_file
-from elmmpi.data.signature import Recipe
+from elmmpi.data.recipe import Recipe
 from elmmpi.data.summaries import splitmix64
 
 FORMAT = "elmmpi-data"
@@ -52,18 +52,18 @@ class ConvertedFile:
             self.rows[prefix] += int(rows.sum())
         self._check()
 
-    def finish(self, recipe: Recipe, group: str | None) -> None:
+    def finish(self, recipe: Recipe, group: str | None, words: dict[int, list[str]]) -> None:
+        """The `words` of each input that holds categories are by its place."""
         self._file.attrs.update({"format": FORMAT} | ({"group": group} if group else {}))
-        has_names = recipe.named or any(column.is_text for column in recipe.of("input"))
-        x_names = recipe.input_names if has_names else []
         y_names = [column.name for column in recipe.of("target")] if recipe.named else []
-        if odd := [name for name in x_names + y_names if "\0" in name]:
+        if odd := [name for name in recipe.input_names + y_names if "\0" in name]:
             raise InputError(f"The column '{odd[0][:60]}' has a NUL byte in its name, so part of the file may be lost.")
         for prefix in (prefix for prefix, rows in self.rows.items() if rows):
-            self._file[RECIPE.format(f"{prefix}X")] = np.bytes_(recipe.to_json())
-            for path, names in ((f"{prefix}X", x_names), (f"{prefix}y", y_names)):
-                if names and path in self._datasets:
-                    self._file[NAMES.format(path)] = np.array(names, h5py.string_dtype())
+            describe_columns(self._file, f"{prefix}X", recipe, {} if prefix else words)
+            if prefix and words:
+                self._file[CATEGORIES.format(f"{prefix}X")] = self._file[CATEGORIES.format("X")]
+            if y_names and f"{prefix}y" in self._datasets:
+                self._file[NAMES.format(f"{prefix}y")] = np.array(y_names, h5py.string_dtype())
 
     def _dataset_for(self, name: str, values: np.ndarray) -> h5py.Dataset:
         """If its type cannot hold the values too, its rows are copied into one that can."""

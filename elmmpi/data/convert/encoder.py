@@ -1,8 +1,7 @@
 """From a sheet's batches to rows of numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +9,22 @@ import pyarrow.compute as pc
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import listing, suggestion
-from elmmpi.data.convert import cells
+from elmmpi.data import cells
 from elmmpi.data.convert.csv.reading import not_a_number
 from elmmpi.data.convert.options import Policy
 from elmmpi.data.convert.roles import ColumnPlaces
-from elmmpi.data.convert.sheet import NUMBERS, Batch, Sheet, place
+from elmmpi.data.convert.settling import HOW_TO_SPELL
+from elmmpi.data.convert.sheet import NUMBERS, TIMES, Batch, Sheet, place
+from elmmpi.data.kinds import Vocabulary, plain_word
 from elmmpi.data.labels import LONGEST_LABEL, too_long
-from elmmpi.data.signature import MOST_CATEGORIES, Column, Recipe, as_category, require_few_columns
+from elmmpi.data.recipe import Column, Recipe
 
 _PIECE_VALUES = 2**21
+_SUGGESTED_WORDS = 1000
 
 
-class RecipeOutgrown(Exception):
-    """The rows hold categories or labels that the recipe has not learnt yet."""
+class LabelsAreText(Exception):
+    """A target that seemed to be numbers has one that must keep its spelling."""
 
 
 @dataclass(frozen=True)
@@ -33,148 +35,149 @@ class EncodedRows:
     skipped: np.ndarray
 
 
+@dataclass(frozen=True)
 class Encoder:
-    def __init__(self, sheet: Sheet, recipe: Recipe, places: ColumnPlaces, policy: Policy, is_learning: bool) -> None:
-        """While it `is_learning`, the recipe is new, and may still grow."""
-        self._is_learning = is_learning
-        self._sheet, self._recipe, self._places, self._policy = sheet, recipe, places, policy
-        self._inputs = list(zip(places.inputs, recipe.of("input"), strict=True))
+    sheet: Sheet
+    recipe: Recipe
+    places: ColumnPlaces
+    policy: Policy
+    is_learning: bool
+    """Whether the recipe is new, so that no category is unseen."""
+    vocabularies: dict[str, Vocabulary]
+    """They count the words of these columns, among the inputs or those that are carried."""
+
+    def pieces(self) -> Iterator[EncodedRows]:
+        sheet, recipe, places = self.sheet, self.recipe, self.places
         if recipe.text_labels and len(places.targets) > 1:
             raise InputError(f"{sheet.path}: a target that holds text must be the only one.")
         # A lone target is read as text unless it has decimals, so that 01 and 1 stay apart and 2**60 stays exact.
-        is_lone = len(places.targets) == 1 and (recipe.text_labels or sheet.kinds[places.targets[0]] != "number")
-        self._lone_target = places.targets[0] if is_lone else None
-        self._texts = {at: column for at, column in self._inputs if column.is_text}
-        self.counts = {column.name: np.zeros(len(column.categories), int) for column in self._texts.values()}
-        """The rows of each category so far."""
+        is_lone = len(places.targets) == 1 and (
+            recipe.text_labels or sheet.kinds[places.targets[0]] not in ("number", "duration")
+        )
+        inputs = dict(zip(places.inputs, recipe.of("input"), strict=True))
+        texts = {at: column for at, column in inputs.items() if self._is_read_as_text(at, column)}
+        numeric = [at for at in inputs if at not in texts] + ([] if is_lone else places.targets)
+        textual = list(dict.fromkeys((*texts, *(places.targets if is_lone else ()), *places.carried.values())))
+        step = max(1, _PIECE_VALUES // (len(recipe.input_names) + 1))
+        for batch in sheet.batches(numeric, textual):
+            skipped = np.zeros(len(batch.numbers), bool) | (self.policy.unseen == "skip" and batch.unseen)
+            x = self._inputs(batch, texts, skipped)
+            y = self._target(batch, places.targets[0], skipped) if is_lone else self._targets(batch, skipped)
+            named = {column.name: at for at, column in texts.items()} | places.carried
+            for name in self.vocabularies.keys() & named.keys():
+                words, which = _words(batch.texts[named[name]])
+                self.vocabularies[name].add(words, np.bincount(which[~skipped], minlength=len(words)))
+            for rows in (slice(first, first + step) for first in range(0, len(x), step)):
+                carried = {name: batch.texts[at][rows] for name, at in places.carried.items()}
+                yield EncodedRows(recipe.raw_rows(x[rows]), y[rows] if places.targets else None, carried, skipped[rows])
 
-    def pieces(self) -> Iterator[EncodedRows]:
-        places, lone = self._places, [] if self._lone_target is None else [self._lone_target]
-        numeric = [at for at in places.inputs if at not in self._texts] + ([] if lone else places.targets)
-        textual = list(dict.fromkeys((*self._texts, *lone, *places.carried.values())))
-        for batch in self._sheet.batches(numeric, textual):
-            yield from self._encoded(batch, numeric)
+    def _is_read_as_text(self, at: int, column: Column) -> bool:
+        if (declared := TIMES.get(self.sheet.kinds[at])) is None:
+            return column.is_text
+        if declared != column.kind and not (column.kind == "category" or column.is_one_hot):
+            raise InputError(
+                f"{self.sheet.path}: the column {column.name} holds {declared}s, but had {column.kind}s before."
+            )
+        return declared != column.kind
 
-    def learned(self, most_batches: int | None = None) -> Recipe:
-        """The recipe with the categories that the rows have, and with text labels if any is a code such as 01."""
-        seen = {at: set(column.categories) for at, column in self._texts.items()}
-        has_labels = self._recipe.text_labels
-        lone = [] if self._lone_target is None or has_labels else [self._lone_target]
-        for batch in islice(self._sheet.batches([], [*seen, *lone]), most_batches) if seen or lone else ():
-            for at, words in seen.items():
-                words.update(word for word in _words(batch.texts[at])[0] if word or self._recipe.fill is not None)
-                if len(words) > MOST_CATEGORIES:
-                    raise InputError(
-                        f"{self._sheet.path}: the column {self._sheet.name(at)} has more than {MOST_CATEGORIES:,} "
-                        "categories, which is the limit. If it holds ids or free text, leave it out with --drop."
-                    )
-            has_labels = has_labels or any(_has_codes(batch.texts[at]) for at in lone)
-        learnt = {column: tuple(sorted(seen[at])) for at, column in self._texts.items()}
-        columns = tuple(replace(column, categories=learnt.get(column, ())) for column in self._recipe.columns)
-        recipe = replace(self._recipe, columns=columns, text_labels=has_labels)
-        require_few_columns(len(recipe.input_names), self._sheet.path)
-        return recipe
-
-    def _encoded(self, batch: Batch, numeric: list[int]) -> Iterator[EncodedRows]:
-        numbers, count = batch.numbers, len(self._inputs) - len(self._texts)
-        skipped = np.zeros(len(numbers), bool) | (self._policy.unseen == "skip" and batch.unseen)
-        if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
-            if self._recipe.fill is not None:
-                is_input = np.arange(len(numeric)) < count
-                numbers = np.where(is_input & ~np.isfinite(numbers), self._recipe.fill, numbers)
-            skipped |= self._gaps(batch, ~np.isfinite(numbers), numeric)
-        codes = {at: self._codes(batch, at, column, skipped) for at, column in self._texts.items()}
-        for at, column in self._texts.items():
-            self.counts[column.name] += np.bincount(codes[at][~skipped], minlength=len(column.categories))
-        if self._lone_target is not None:
-            y = self._target(batch, self._lone_target, skipped)
-        else:
-            y = numbers[:, count:].squeeze(1) if len(numeric) == count + 1 else numbers[:, count:]
-        step = max(1, _PIECE_VALUES // (count + sum(len(column.categories) for column in self._texts.values()) + 1))
-        for rows in (slice(first, first + step) for first in range(0, len(numbers), step)):
-            x = self._one_hot(numbers[rows, :count], {at: codes[at][rows] for at in codes})
-            carried = {name: batch.texts[at][rows] for name, at in self._places.carried.items()}
-            yield EncodedRows(x, y[rows] if self._places.targets else None, carried, skipped[rows])
-
-    def _one_hot(self, numbers: np.ndarray, codes: dict[int, np.ndarray]) -> np.ndarray:
-        if not codes:
-            return numbers
-        widths = [len(column.categories) if column.is_text else 1 for _, column in self._inputs]
-        starts = dict(zip(self._places.inputs, np.cumsum([0, *widths]).tolist(), strict=False))
-        x = np.zeros((len(numbers), sum(widths)))
-        x[:, [start for at, start in starts.items() if at not in codes]] = numbers
-        for at, column_codes in codes.items():
-            if self._texts[at].categories:  # otherwise all its rows are skipped
-                x[np.arange(len(x)), starts[at] + column_codes] = 1
+    def _inputs(self, batch: Batch, texts: dict[int, Column], skipped: np.ndarray) -> np.ndarray:
+        """(k, input columns)"""
+        places = self.places.inputs
+        x = numbers = batch.numbers[:, : len(places) - len(texts)]
+        if texts:
+            x, is_text = np.empty((len(numbers), len(places))), np.isin(places, list(texts))
+            x[:, ~is_text] = numbers
+            x[:, is_text] = np.column_stack([self._values(batch, *pair, skipped) for pair in texts.items()])
+        x = self.recipe.filled(x)
+        if x.dtype.kind == "f" and not (self.recipe.takes_gaps and self.policy.missing in ("auto", "fill")):
+            skipped |= self._gaps(batch, np.isnan(x), places)
         return x
 
-    def _codes(self, batch: Batch, at: int, column: Column, skipped: np.ndarray) -> np.ndarray:
-        """Each row's category. There always is one: no training row lacks it, so the scores would be wild."""
+    def _values(self, batch: Batch, at: int, column: Column, skipped: np.ndarray) -> np.ndarray:
         words, which = _words(batch.texts[at])
-        position = {category: code for code, category in enumerate(column.categories)}
-        if not self._is_learning:  # a recipe of 0.1 has the quotes of a cell that followed a no-break space
-            position = {category.strip('"'): code for category, code in position.items()} | position
-        codes = np.array([position.get(word, -1) for word in words], int)[which]
-        is_empty, fills = np.array([not word for word in words], bool)[which], self._recipe.fill is not None
-        if not fills:
-            skipped |= self._gaps(batch, is_empty[:, None], [at])
-        if self._is_learning and ((codes < 0) & (fills | ~is_empty)).any():
-            raise RecipeOutgrown
-        unseen = (codes < 0) & ~is_empty
-        if self._policy.unseen == "error" and unseen.any():
-            word = words[which[unseen.argmax()]]
+
+        def where(word: int) -> str:
+            return self._place(batch, (which == word).argmax(), at)
+
+        values, unseen = (
+            column.values(words, where, f"Mend it. {HOW_TO_SPELL}, when training's table is converted."),
+            self.policy.unseen,
+        )
+        if self.is_learning or not (column.is_one_hot or (column.kind == "category" and unseen != "auto")):
+            return values[which]
+        is_unseen = ~np.isnan(values) & ~np.isin(values, column.known)
+        if is_unseen.any() and unseen in ("auto", "error"):
+            word, known = words[is_unseen.argmax()], column.categories[:_SUGGESTED_WORDS]
             raise InputError(
-                f"{self._place(batch, unseen.argmax(), at)} is '{word}', which training never saw. It knows "
-                f"{listing(column.categories)}.{suggestion(word, column.categories)} With --unseen skip such a row is "
+                f"{where(int(is_unseen.argmax()))} is '{word}', which training never saw, or too seldom. It knows "
+                f"{listing(column.categories)}.{suggestion(word, known)} With --unseen skip such a row is "
                 "left out, and with --unseen commonest it gets training's commonest category."
             )
-        skipped |= unseen & (self._policy.unseen == "skip")
-        return np.where(codes < 0, column.commonest, codes)
+        skipped |= is_unseen[which] & (unseen == "skip")
+        commonest = column.commonest if column.is_one_hot else next(iter(column.known), np.nan)
+        return np.where(is_unseen, commonest, values)[which]
+
+    def _targets(self, batch: Batch, skipped: np.ndarray) -> np.ndarray:
+        targets = self.places.targets
+        y = batch.numbers[:, batch.numbers.shape[1] - len(targets) :]
+        skipped |= self._gaps(batch, ~np.isfinite(y), targets)
+        return y[:, 0] if len(targets) == 1 else y
 
     def _target(self, batch: Batch, at: int, skipped: np.ndarray) -> np.ndarray | pa.Array:
         texts = batch.texts[at]
-        if self._recipe.text_labels:
+        if self.recipe.text_labels:
             # NA is a label among words, but not among TRUE and FALSE or 01 and 02.
-            are_words = self._sheet.kinds[at] not in NUMBERS or any(one.is_text for one in self._recipe.of("target"))
+            are_words = self.sheet.kinds[at] not in NUMBERS or any(one.is_text for one in self.recipe.of("target"))
             is_gap = pc.is_in(texts, pa.array([""] if are_words else cells.GAPS)).to_numpy(zero_copy_only=False)
             skipped |= self._gaps(batch, is_gap[:, None], [at])
             if (is_long := (pc.utf8_length(texts).to_numpy() > LONGEST_LABEL) & ~skipped).any():
                 raise too_long(texts[int(is_long.argmax())].as_py(), self._place(batch, is_long.argmax(), at))
-            return texts
+            return self._as_spelt_before(texts)
         if _are_whole(texts):
             return pc.ascii_ltrim(texts, "+").cast(pa.int64()).to_numpy()
-        if self._is_learning and _has_codes(texts):
-            raise RecipeOutgrown
+        if self.is_learning and _has_codes(texts):
+            raise LabelsAreText
         words, which = _words(texts)
-        numbers = [self._sheet.notation.number(word) for word in words]
+        numbers = [self.sheet.notation.number(word.strip()) for word in words]
         if None in numbers:
             row = int((which == numbers.index(None)).argmax())
-            raise not_a_number(self._place(batch, row, at), words[which[row]], self._sheet.notation)
+            raise not_a_number(self._place(batch, row, at), words[which[row]], self.sheet.notation)
         values = np.array(numbers, float)[which]
         skipped |= (gaps := self._gaps(batch, ~np.isfinite(values)[:, None], [at]))
         if _are_whole(whole := pc.if_else(pa.array(gaps), "0", texts)):
             return pc.ascii_ltrim(whole, "+").cast(pa.int64()).to_numpy()
         return values
 
+    def _as_spelt_before(self, labels: pa.Array) -> pa.Array:
+        """Where they were True and False, which other writers give as TRUE or as 1."""
+        if not (known := {plain_word(word): word for one in self.recipe.of("target") for word in one.categories}):
+            return labels
+        words, which = _words(labels)
+        return pa.array([known.get(plain_word(word), word) for word in words], pa.string()).take(which)
+
     def _gaps(self, batch: Batch, flags: np.ndarray, columns: list[int]) -> np.ndarray:
-        """(k,) flags of the rows to skip, from (k, columns) flags of the cells that have no value."""
-        if flags.any() and not self._policy.skip_missing:
+        """(k,) flags of the rows to skip, from (k, columns) flags of the cells that have no value.
+
+        In a table, a row with no target teaches nothing, and is left out unless `error` is asked for.
+        """
+        are_targets = columns == self.places.targets and self.recipe.takes_gaps and self.policy.missing != "error"
+        if flags.any() and not (self.policy.missing == "skip" or are_targets):
             row, position = np.argwhere(flags)[0]
             at = columns[position]
             raise InputError(
                 f"{self._place(batch, row, at)} is empty, or has no finite value. --missing skip leaves such rows out"
-                + ("." if at in self._places.targets else ", and --fill NUMBER puts that number there.")
+                + ("." if at in self.places.targets else ", and --fill NUMBER puts that number there.")
             )
         return np.asarray(flags.any(axis=1))
 
     def _place(self, batch: Batch, row: int | np.integer, column: int) -> str:
-        return place(self._sheet.path, batch.line(int(row)), self._sheet.names, column)
+        return place(self.sheet.path, batch.line(int(row)), self.sheet.names, column)
 
 
 def _words(texts: pa.Array) -> tuple[list[str], np.ndarray]:
     """The distinct cells, and each row's place among them."""
     coded = texts.dictionary_encode()
-    return [as_category(word) for word in coded.dictionary.to_pylist()], coded.indices.to_numpy()
+    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
 
 
 def _are_whole(texts: pa.Array) -> bool:

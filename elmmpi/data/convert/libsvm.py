@@ -12,7 +12,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.text import decode
 from elmmpi.data.convert.sheet import BATCH_BYTES, Batch, Kind, Sheet
 from elmmpi.data.convert.streams import text_blocks
-from elmmpi.data.signature import require_few_columns
+from elmmpi.data.recipe import require_few_columns
 
 _ROW = re.compile(r"([^\s:]+)(?:\s+qid:\S+)?((?:\s+[0-9]+:[^\s:]+)*)")
 
@@ -46,7 +46,8 @@ def open_libsvm(paths: Sequence[str], expected: Collection[str], allows_others: 
     kinds: tuple[Kind, ...] = tuple("number" if has_decimals or name != "label" else "whole" for name in names)
     require_few_columns(high, paths[0])
     batches, targets = partial(_batches, low, len(names)), (len(names) - 1,)
-    return [Sheet(path, names, kinds, partial(batches, path), targets=targets, note="LIBSVM") for path in paths]
+    sheet = partial(Sheet, targets=targets, note="LIBSVM", is_table=False)
+    return [sheet(path, names, kinds, partial(batches, path)) for path in paths]
 
 
 def _rows(path: str) -> Iterator[tuple[int, str, np.ndarray]]:

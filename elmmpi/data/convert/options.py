@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from elmmpi.data.signature import Recipe
+if TYPE_CHECKING:  # a command starts sooner without
+    from elmmpi.base.settings import Missing
+    from elmmpi.data.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,15 @@ class Choices:
     keep: Sequence[str] = ()
     group: str | None = None
     """It is among those to drop."""
+    dates: Sequence[tuple[str, str]] = ()
+    """Each with its format."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    skip_missing: bool = False
+    missing: "Missing" = "auto"
     fill: float | None = None
-    unseen: Literal["error", "skip", "commonest"] = "error"
+    unseen: Literal["auto", "error", "skip", "commonest"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -54,5 +58,5 @@ class Like:
     """A file whose columns are to be made again."""
 
     path: Path
-    recipe: Recipe
+    recipe: "Recipe"
     group: str

@@ -1,13 +1,14 @@
 """Which of a sheet's columns are inputs, targets or neither: as the user says, or as in an earlier table."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import listing, suggestion
 from elmmpi.data.convert.options import Choices
-from elmmpi.data.convert.sheet import NUMBERS, Sheet
-from elmmpi.data.signature import Column, Recipe, Role, match_names
+from elmmpi.data.convert.sheet import NUMBERS, TIMES, Sheet
+from elmmpi.data.recipe import Column, Recipe, Role, match_names
 
 _LAYOUTS = (("input", "target", "dropped"), ("input", "dropped"), ("input", "target"), ("input",))
 
@@ -32,9 +33,18 @@ def find_column(sheet: Sheet, word: str) -> int:
     raise InputError(f"{sheet.path} has no column '{word}'. {there}{suggestion(word, sheet.names or ())}")
 
 
+def find_columns(sheet: Sheet, words: Iterable[str]) -> list[int]:
+    """The name of a column of vectors stands for all its elements."""
+    found = []
+    for word in words:
+        elements = [at for at, name in enumerate(sheet.names or ()) if re.fullmatch(rf"{re.escape(word)}\[\d+]", name)]
+        found += elements if elements and word not in (sheet.names or ()) else [find_column(sheet, word)]
+    return found
+
+
 def unread_columns(sheet: Sheet, choices: Choices, earlier: Recipe | None) -> set[int]:
     """Those that are known not to be read as numbers."""
-    unread = {*sheet.indexes, *(find_column(sheet, word) for word in (*choices.drop, *choices.text))}
+    unread = {*sheet.indexes, *find_columns(sheet, (*choices.drop, *choices.text, *dict(choices.dates)))}
     if earlier and earlier.named and sheet.names:
         numbers = [column.name for column in earlier.columns if column.role != "dropped" and not column.is_text]
         unread |= set(range(len(sheet.names))).difference(match_names(numbers, sheet.names).values())
@@ -42,8 +52,9 @@ def unread_columns(sheet: Sheet, choices: Choices, earlier: Recipe | None) -> se
 
 
 def first_recipe(sheet: Sheet, choices: Choices) -> Recipe:
-    """Without categories, which only the rows can give."""
-    y, drop, text = ([find_column(sheet, word) for word in words] for words in (choices.y, choices.drop, choices.text))
+    """With all text as categories, until `settled` has looked at the rows."""
+    y, drop, text = (find_columns(sheet, words) for words in (choices.y, choices.drop, choices.text))
+    formats = {find_column(sheet, word): spelling for word, spelling in choices.dates}
     if both := set(y) & set(drop):
         raise InputError(f"{sheet.path}: the column {sheet.name(both.pop())} cannot be both a target and dropped.")
     roles: dict[int, Role] = dict.fromkeys((*sheet.indexes, *drop), "dropped")
@@ -51,15 +62,20 @@ def first_recipe(sheet: Sheet, choices: Choices) -> Recipe:
     columns = []
     for position, kind in enumerate(sheet.kinds):
         role, name = roles.get(position, "input"), sheet.name(position)
-        if role == "input" and kind in ("date", "other") and position not in text:
-            raise InputError(
-                f"{sheet.path}: the column {name} holds {'dates or times' if kind == 'date' else 'no plain values'}. "
-                "Leave it out with --drop, make it categories with --text, or turn it into numbers first."
+        is_text = position in text or kind not in NUMBERS
+        if role != "input":
+            columns.append(Column(name, role, position in text or (is_text and kind != "duration")))
+        elif position in formats:
+            columns.append(Column(name, role, True, kind="date", date_format=formats[position]))
+        elif is_text:
+            columns.append(
+                Column(name, role, True, kind="category" if position in text else TIMES.get(kind, "category"))
             )
-        columns.append(Column(name, role, position in text or kind not in NUMBERS))
+        else:
+            columns.append(Column(name, role))
     text_labels = any(column.is_text for column in columns if column.role == "target")
     decimal = sheet.notation.decimal if sheet.notation.is_certain else None
-    recipe = Recipe(tuple(columns), sheet.names is not None, text_labels, decimal)
+    recipe = Recipe(tuple(columns), sheet.names is not None, text_labels, decimal, takes_gaps=sheet.is_table)
     if not recipe.of("input"):
         raise InputError(f"{sheet.path} has no column left as an input. If it has several, give --separator.")
     return recipe
@@ -67,8 +83,8 @@ def first_recipe(sheet: Sheet, choices: Choices) -> Recipe:
 
 def locate(recipe: Recipe, sheet: Sheet, choices: Choices) -> ColumnPlaces:
     """By name where both have names, and otherwise by position. Targets may be absent."""
-    y = [find_column(sheet, word) for word in choices.y] or list(sheet.targets)
-    drop, keep = ([find_column(sheet, word) for word in words] for words in (choices.drop, choices.keep))
+    y = find_columns(sheet, choices.y) or list(sheet.targets)
+    drop, keep = find_columns(sheet, choices.drop), find_columns(sheet, choices.keep)
     if recipe.named and sheet.names:
         by_name = match_names([column.name for column in recipe.columns], sheet.names)
         recipe.require_inputs(by_name, sheet.names, sheet.path)
@@ -101,7 +117,9 @@ def _match_positions(recipe: Recipe, sheet: Sheet, others: set[int], kept: set[i
     if len(options) > 1:
         texts = [column.is_text for column in recipe.of("input")]
         options = {
-            inputs: found for inputs, found in options.items() if [sheet.kinds[at] == "text" for at in inputs] == texts
+            inputs: found
+            for inputs, found in options.items()
+            if [sheet.kinds[at] not in NUMBERS for at in inputs] == texts
         }
     if len(options) != 1:
         raise InputError(

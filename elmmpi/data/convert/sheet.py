@@ -7,10 +7,14 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from elmmpi.data.convert.cells import Notation
+from elmmpi.data.cells import Notation
+from elmmpi.data.kinds import ColumnKind
 
-Kind = Literal["number", "whole", "text", "date", "other"]
+Kind = Literal["number", "whole", "text", "date", "category", "timestamp", "duration", "other"]
+"""A 'date' is text that looks like one. The next three are types that a file declares."""
 NUMBERS = ("number", "whole")
+TIMES: dict[Kind, ColumnKind] = {"timestamp": "date", "duration": "duration"}
+"""As numbers, they are read in seconds."""
 BATCH_BYTES = 4 * 2**20
 
 
@@ -43,6 +47,8 @@ class Sheet:
     note: str = ""
     """How it is read."""
     skipped_lines: tuple[int, ...] = ()
+    is_table: bool = True
+    """And no plain array, in which a gap is more likely a fault."""
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else str(column)

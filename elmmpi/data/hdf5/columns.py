@@ -15,6 +15,7 @@ from elmmpi.base.wording import listing, suggestion
 from elmmpi.data.hdf5.axes import Axes
 from elmmpi.data.hdf5.decoding import Decoding
 from elmmpi.data.hdf5.stored import Stored
+from elmmpi.data.kinds import ColumnKind
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Columns:
     can_turn: bool = False
     """Nothing in the file says along which axis the rows run."""
     axes: Axes = ()
+    kinds: tuple[ColumnKind, ...] = ()
+    """Of all its columns, if it was converted from a table."""
 
     @property
     def width(self) -> int:
@@ -70,6 +73,19 @@ class Frame:
     @property
     def width(self) -> int:
         return sum(columns.width for columns in self.parts)
+
+    @property
+    def kinds(self) -> tuple[ColumnKind, ...]:
+        """Empty if all are numbers."""
+        if not any(set(columns.kinds) - {"number"} for columns in self.parts):
+            return ()
+        parts = ((one.kinds, one.taken or range(one.width)) for one in self.parts)
+        return tuple(kinds[at] if kinds else "number" for kinds, taken in parts for at in taken)
+
+    @property
+    def is_table(self) -> bool:
+        """Or was one before it was converted."""
+        return self.table is not None or any(columns.kinds for columns in self.parts)
 
     @property
     def stored(self) -> list[Stored]:

@@ -2,11 +2,14 @@
 
 import math
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import get_args
 
 import h5py
+import numpy as np
 
+from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.data.hdf5 import anndata, decoding
 from elmmpi.data.hdf5.axes import axes_of
@@ -14,9 +17,12 @@ from elmmpi.data.hdf5.columns import Columns, Frame
 from elmmpi.data.hdf5.opening import MOST_COLUMNS, attribute, find_dataset
 from elmmpi.data.hdf5.stored import LetterRows, SparseRows, Stored
 from elmmpi.data.hdf5.tables import is_table, open_table
+from elmmpi.data.kinds import ColumnKind
+from elmmpi.data.recipe import Recipe
 
-RECIPE, DROPPED = "{}_recipe", "dropped"
+RECIPE, KINDS, CATEGORIES, DROPPED = "{}_recipe", "{}_kinds", "{}_categories", "dropped"
 """What `convert` writes beside X."""
+_WORDS_AT_ONCE = 2**16
 
 
 def column_path(group: str, name: str) -> str:
@@ -66,6 +72,37 @@ def recipe_of(file: h5py.File, frame: Frame) -> str | None:
     return None
 
 
+def describe_columns(file: h5py.File, path: str, recipe: Recipe, words: Mapping[int, Sequence[str]]) -> None:
+    """Write beside a dataset of raw rows what they stand for. The `words` are by column."""
+    file[RECIPE.format(path)] = np.bytes_(recipe.to_json())
+    has_kinds = recipe.takes_gaps or set(recipe.kinds) != {"number"}
+    if recipe.named or any(column.is_text for column in recipe.of("input")):
+        file[decoding.NAMES.format(path)] = np.array(recipe.input_names, h5py.string_dtype())
+    if has_kinds:
+        file[KINDS.format(path)] = np.array(recipe.kinds, "S")
+    for column, own in words.items():
+        if odd := next((word for word in own if "\0" in word), None):
+            raise InputError(f"The column {recipe.input_names[column]} has a NUL byte in {odd[:60]!r}. Remove it.")
+        file[f"{CATEGORIES.format(path)}/{column}"] = np.array(own, h5py.string_dtype())
+
+
+def read_words(file: h5py.File, column: Columns) -> Iterator[list[str]]:
+    """Those of one column of categories, some at a time."""
+    for holder, path in _places(file, column):
+        if (words := holder.get(f"{CATEGORIES.format(path)}/{(column.taken or (0,))[0]}")) is not None:
+            for start, stop in spans.pieces([(0, len(words))], _WORDS_AT_ONCE):
+                yield words.asstr(errors="replace")[start:stop].tolist()
+            return
+
+
+def _with_kinds(file: h5py.File, columns: Columns) -> Columns:
+    for holder, path in _places(file, columns):
+        if isinstance(stored := holder.get(KINDS.format(path)), h5py.Dataset) and stored.shape == (columns.width,):
+            kinds = tuple(decoding.read_list(stored))
+            return replace(columns, kinds=kinds) if set(kinds) <= set(get_args(ColumnKind)) else columns
+    return columns
+
+
 def _with_axes(file: h5py.File, columns: Columns) -> Columns:
     return (
         replace(columns, axes=axes_of(file[columns.stored.name], columns.stored.transposed))
@@ -111,7 +148,8 @@ def _columns(file: h5py.File, name: str) -> Columns:
     if decoding.has_letter_axis(dataset):
         return Columns(LetterRows.of_letters(stored), meaning)
     can_turn = dataset.ndim > 1 and "encoding-type" not in dataset.attrs  # AnnData's rows always come first
-    return Columns(stored, meaning, field_width=width, mask=_mask(file, dataset), can_turn=can_turn and width == 1)
+    columns = Columns(stored, meaning, field_width=width, mask=_mask(file, dataset), can_turn=can_turn and width == 1)
+    return _with_kinds(file, columns)
 
 
 def _field(file: h5py.File, table: str, field: str) -> Columns:

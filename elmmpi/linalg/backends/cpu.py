@@ -130,6 +130,20 @@ class Backend:
 
         return cdist(points, np.ascontiguousarray(centres), "minkowski", p=norm)
 
+    def boxes(self, points: Array, conditions: Array, heights: Array, out: Array) -> None:
+        """out ← each box's height where a point meets all its conditions, which are as the weights of rules."""
+        numbers, bounds = np.split(conditions, 2)
+        columns, signs = abs(numbers).astype(int) - 1, np.sign(numbers)[:, :, None]
+
+        def fill(span: Span) -> None:
+            for rows in (slice(*own) for own in spans.pieces([span], max(_PIECE_VALUES // len(heights), 64))):
+                turned, inside = np.ascontiguousarray(points[rows].T), np.True_
+                for column, sign, bound in zip(columns, signs, bounds, strict=True):
+                    inside = inside & (sign * turned[column] > bound[:, None])
+                np.multiply(inside.T, heights, out=out[rows])
+
+        self.in_shares(len(points), fill)
+
     def in_pieces(self, values: Array, change: Callable[[slice, slice], None]) -> None:
         """Have each piece changed, by its rows and its columns. It stays in the cache meanwhile."""
         axis = int(values.strides[1] > values.strides[0])  # that along which memory is not contiguous
@@ -139,7 +153,7 @@ class Backend:
 
     def in_shares(self, count: int, work: Callable[[Span], T]) -> list[T]:
         """The results for each thread's share of so many items."""
-        return list(self._thread_map(work, spans.pieces([(0, count)], -(-count // self._threads))))
+        return list(self._thread_map(work, spans.pieces([(0, count)], max(-(-count // self._threads), 1))))
 
 
 class NumPyBackend(Backend):

@@ -120,6 +120,14 @@ class Tensors(Backend):
     def distances(self, points: Array, centres: Array, norm: float) -> Array:
         return torch.cdist(points, centres, norm)
 
+    def boxes(self, points: Array, conditions: Array, heights: Array, out: Array) -> None:
+        def fill(rows: slice, _: slice) -> None:
+            out[rows] = heights
+            for numbers, bounds in zip(*conditions.chunk(2), strict=True):
+                out[rows] *= numbers.sign() * points[rows].index_select(1, numbers.abs().long() - 1) > bounds
+
+        self.in_pieces(out, fill)
+
     def in_pieces(self, values: Array, change: Callable[[slice, slice], None]) -> None:
         """They are large, but `distances` cannot write in place."""
         for start, stop in spans.pieces([(0, len(values))], max(_PIECE_VALUES // max(values.shape[1], 1), 1)):

@@ -1,15 +1,17 @@
 """The kernel whose loops are compiled for the processor that it runs on."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
+from elmmpi.base import spans
 from elmmpi.base.spans import Span
 from elmmpi.linalg.backends import blas
 from elmmpi.linalg.backends.cpu import Backend
-from elmmpi.model.activations import ACTIVATIONS, Layer, Neurons
+from elmmpi.model.activations import ACTIVATIONS, RULE, Layer, Neurons
 from elmmpi.model.kernels import loops
 from elmmpi.model.kernels.plain import Join, Kernel
 from elmmpi.model.kernels.simd import Processor, compiled
@@ -18,6 +20,8 @@ _THIN = 128
 """With more inputs or targets the products are most of the work, and BLAS makes them."""
 _PIECE_ROWS = 4 * loops.TILE_ROWS
 _CACHE_LINE = 64
+_RULE_VALUES = 2**17
+T = TypeVar("T")
 
 
 class CompiledKernel(Kernel):
@@ -40,6 +44,13 @@ class CompiledKernel(Kernel):
         self, z: np.ndarray, neurons: Neurons, out: np.ndarray, shift: np.ndarray | None, row_scale: np.ndarray | None
     ) -> None:
         if not out.size:
+            return
+        if neurons.are_rules:
+
+            def keep(rows: slice, h: np.ndarray) -> None:
+                out[rows] = h.T
+
+            self._with_rules(z, neurons, keep, shift, row_scale)
             return
         (head, tail), is_wide = _terms(neurons), z.shape[1] > _THIN and neurons.function.is_of_products
         if is_wide:
@@ -72,6 +83,38 @@ class CompiledKernel(Kernel):
 
         self.backend.in_shares(len(items), fill)
 
+    def _with_rules(
+        self,
+        z: np.ndarray,
+        rules: Neurons,
+        use: Callable[[slice, np.ndarray], T],
+        shift: np.ndarray | None = None,
+        row_scale: np.ndarray | None = None,
+    ) -> list[T]:
+        """What `use` makes of each piece of the rows and their (m, k) outputs, while those are in the cache."""
+        (numbers, bounds), width = np.split(rules.weights, 2), self._width
+        columns, tested = np.unique(abs(numbers).astype(int) - 1, return_inverse=True)
+        tested = tested.reshape(numbers.shape) + len(columns) * (numbers < 0)
+        shift = np.zeros(len(rules)) if shift is None else shift
+        table: np.ndarray = np.vstack([tested, bounds, rules.bias, shift]).T.astype(self.dtype, order="C")
+        program = compiled(self._processor, loops.rules, self.dtype)
+        step = max(_RULE_VALUES // len(rules) // width, 1) * width
+
+        def share(span: Span) -> list[T]:
+            signed, h = _aligned(2 * len(columns), step, self.dtype), _aligned(len(rules), step, self.dtype)
+            scale: np.ndarray = np.ones((1, step), self.dtype)
+            results = []
+            for start, stop in spans.pieces([span], step):
+                signed[: len(columns), : stop - start] = z[start:stop, columns].T
+                signed[: len(columns), stop - start :] = 0
+                np.negative(signed[: len(columns)], out=signed[len(columns) :])
+                scale[0, : stop - start] = 1 if row_scale is None else row_scale[start:stop]
+                program(signed=signed, rules=table, out=h, scale=scale)
+                results.append(use(slice(start, stop), h[:, : stop - start]))
+            return results
+
+        return [result for own in self.backend.in_shares(len(z), share) for result in own]
+
     def _is_thin(self, z: np.ndarray, vectors: np.ndarray) -> bool:
         return max(z.shape[1], vectors.shape[1]) <= _THIN and bool(len(z) and vectors.size)
 
@@ -79,13 +122,46 @@ class CompiledKernel(Kernel):
     def _by_activation(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The places of its neurons in the layer, and their packed weights."""
         found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
-        for at, group in self.layer.placed():
+        for at, group in (pair for pair in self.layer.placed() if not pair[1].are_rules):
             found.setdefault(group.activation, []).append((np.arange(at.start, at.stop), np.vstack(_terms(group))))
         joined = {name: [np.hstack(part) for part in zip(*found[name], strict=True)] for name in sorted(found)}
         return {name: (places, self._packed(matrix)) for name, (places, matrix) in joined.items()}
 
+    @cached_property
+    def _rules(self) -> tuple[np.ndarray, Neurons] | None:
+        """All as one group, with their places in the layer."""
+        found = [
+            (np.arange(at.start, at.stop), one.weights, one.bias) for at, one in self.layer.placed() if one.are_rules
+        ]
+        if not found:
+            return None
+        places, weights, bias = map(np.hstack, zip(*found, strict=True))
+        return places, Neurons(RULE, weights, bias)
+
     def _pass(self, z: np.ndarray, vectors: np.ndarray, wanted: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Without `wanted` targets and weights, the gradient is empty."""
+        """Without `wanted` targets and weights, the gradient is empty.
+
+        The other neurons go forward and back in one loop, so the rules' scores come before it and their gradient after.
+        """
+        if self._rules is None:
+            return self._fused_pass(z, vectors, wanted)
+        places, rules = self._rules
+        own = vectors[places]
+        scores = np.vstack(self._with_rules(z, rules, lambda _, h: np.dot(h.T, own)), dtype=float)
+        gradient = np.empty(vectors.shape if wanted else 0)
+        if self._by_activation:
+            more, gradient = self._fused_pass(z, vectors, wanted and wanted | {"y": wanted["y"] - scores})
+            scores += more
+        if wanted:
+            with np.errstate(all="ignore"):  # the sums are checked for overflow
+                residuals = (wanted["weight"] * (wanted["y"] - scores)).astype(self.dtype)
+                terms = self._with_rules(z, rules, lambda rows, h: np.dot(h, residuals[rows]))
+                gradient[places] = sum(terms, np.zeros(own.shape))
+        return scores, gradient
+
+    def _fused_pass(
+        self, z: np.ndarray, vectors: np.ndarray, wanted: dict[str, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
         groups, dtype, width, targets = self._by_activation, self.dtype, self._width, vectors.shape[1]
         program = compiled(self._processor, loops.passing, tuple(groups), dtype, bool(wanted))
         blas.count(2.0 * len(z) * len(vectors) * (z.shape[1] + targets * (2 if wanted else 1)))
@@ -103,7 +179,7 @@ class CompiledKernel(Kernel):
                 room[f"{name} h"] = _aligned(blocks * _PIECE_ROWS, width, dtype)
                 room[f"{name} gradient"] = np.zeros((blocks * targets, width))
             program(**shared, **room, **{name: values[slice(*span)] for name, values in by_rows.items()})
-            gradient = np.empty(vectors.shape if wanted else 0)
+            gradient = np.zeros(vectors.shape if wanted else 0)
             for name, (places, _) in groups.items() if wanted else ():
                 gradient[places] = (
                     room[f"{name} gradient"].reshape(-1, targets, width).mT.reshape(-1, targets)[: len(places)]

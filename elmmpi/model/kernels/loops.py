@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from elmmpi.model.activations import ACTIVATIONS
+from elmmpi.model.activations import ACTIVATIONS, RULE_CONDITIONS
 from elmmpi.model.kernels.simd import Code, Matrix, Processor, Value
 
 TILE_ROWS = 6
@@ -78,6 +78,24 @@ def outputs(code: Code, activation: str, dtype: type, adds: bool, items_are_rows
                     out[row, left] = (h - along.vector(0, left, width)) * own[0, row].spread(width)
                 else:
                     out[row, left] = (h - own[0, row].spread(width)) * along.vector(0, left, width)
+
+
+def rules(code: Code, dtype: type) -> None:
+    """out ← scale·(H − shift), with the vectors along the rows of data. All have whole blocks of those.
+
+    `signed` has the columns of z and then those of −z, each as a row. A row of `rules` has the rows of `signed` that
+    its conditions test, their bounds, its height and its shift.
+    """
+    signed, given, out, scale = (code.matrix(name, dtype) for name in ("signed", "rules", "out", "scale"))
+    width = tile_width(code.processor, dtype)
+    for rule in code.range(given.rows):
+        tested = [given[rule, at].as_index() for at in range(RULE_CONDITIONS)]
+        *bounds, height, shift = (given[rule, RULE_CONDITIONS + at].spread(width) for at in range(RULE_CONDITIONS + 2))
+        for left in code.range(out.columns, width):
+            h = height
+            for row, bound in zip(tested, bounds, strict=True):
+                h = signed.vector(row, left, width).where_above(bound, h)
+            out[rule, left] = (h - shift) * scale.vector(0, left, width)
 
 
 def passing(code: Code, activations: tuple[str, ...], dtype: type, goes_back: bool) -> None:

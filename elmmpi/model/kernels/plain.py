@@ -78,6 +78,13 @@ def activate(
     z: Array, neurons: Neurons, out: Array, backend: Backend, shift: Array | None = None, row_scale: Array | None = None
 ) -> None:
     """out ← row_scale · (H − shift), for (k, d) inputs. All arrays are the back end's."""
+    if neurons.are_rules:
+        backend.boxes(z, neurons.weights, neurons.bias, out)
+        if shift is not None:
+            out -= shift
+        if row_scale is not None:
+            out *= row_scale[:, None]
+        return
     function, centres = neurons.function, neurons.weights.T
     if neurons.function.is_of_products:
         backend.multiply(z, neurons.weights, out)

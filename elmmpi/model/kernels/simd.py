@@ -107,6 +107,14 @@ class Value:
     def at_least(self, bound: "Value | float") -> "Value":
         return self._unless("<", bound)
 
+    def where_above(self, bound: "Value", value: "Value") -> "Value":
+        """That value in the lanes that are above the bound, and 0 in the others."""
+        is_above = self.code.builder.fcmp_ordered(">", self.ir, bound.ir)
+        return Value(self.code, self.code.builder.select(is_above, value.ir, value._like(0)))
+
+    def as_index(self) -> "Value":
+        return Value(self.code, self.code.builder.fptosi(self.ir, _INDEX))
+
     def astype(self, dtype: type) -> "Value":
         kind, builder = _REALS[size := np.dtype(dtype).itemsize], self.code.builder
         kind = ir.VectorType(kind, self.width) if isinstance(self.ir.type, ir.VectorType) else kind

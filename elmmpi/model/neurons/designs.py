@@ -3,6 +3,8 @@
 Each way gives one neuron a row: its weights, then its bias. None calls BLAS, whose rounding follows the threads.
 """
 
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +15,7 @@ from numpy.random import Generator
 
 from elmmpi.base.wording import counted, joined
 from elmmpi.data.summaries import Moments, Sample
-from elmmpi.model.activations import ACTIVATIONS
+from elmmpi.model.activations import ACTIVATIONS, RULE, RULE_CONDITIONS
 from elmmpi.model.steps.input_steps import InputSteps
 
 # Neurons are drawn in whole batches, so that a group's size and a rank's share of it change no value.
@@ -62,23 +64,37 @@ class Design:
     """Whether the metric owes anything to the targets."""
     taught_up_to: int = 0
     """Only from release 0.2.0, which spared no rows: the largest hash of one that the metric was learnt from."""
+    rule_share: float = 0.0
+    rule_height: float = 1.0
+    """That share of the neurons is rules, until those run out. Their height gives them a ridge of their own."""
+    rules: np.ndarray | None = None
+    """Their weights. Each group boosts its own, with its seed."""
 
     def to_json(self) -> dict[str, Any]:
         parts = vars(self.metric).items() if self.metric else ()
-        return vars(self) | {"metric": {key: part.tolist() for key, part in parts if part is not None} or None}
+        metric = {key: part.tolist() for key, part in parts if part is not None} or None
+        rules = None if self.rules is None else b64encode(zlib.compress(self.rules.astype("<f8").tobytes())).decode()
+        return vars(self) | {"metric": metric, "rules": rules}
 
     @classmethod
     def from_json(cls, plain: dict[str, Any]) -> "Design":
         metric = plain["metric"] and Metric(**{key: np.array(part) for key, part in plain["metric"].items()})
-        return replace(cls(**plain), metric=metric, image_shape=plain["image_shape"] and tuple(plain["image_shape"]))
+        design = replace(cls(**plain), metric=metric, image_shape=plain["image_shape"] and tuple(plain["image_shape"]))
+        if plain.get("rules") is None:
+            return design
+        rules = np.frombuffer(zlib.decompress(b64decode(plain["rules"])), "<f8")
+        return replace(design, rules=rules.reshape(2 * RULE_CONDITIONS, -1))
 
     def __str__(self) -> str:
+        if self.activation == RULE:
+            return "rules"
         kind = self.init
         if self.metric:
             learnt = "learnt directions" if self.metric.directions.size else "weighted columns"
             kind = learnt if self.is_learnt or self.taught_up_to else "even columns"
         sparse = self.sparse_share and f"{self.sparse_share:.0%} on at most {counted(self.sparse_columns, 'column')}"
-        return f"{self.activation} ({joined(', ', kind, self.gain != 1 and f'gain {self.gain:.2g}', sparse)})"
+        rules = f" with {self.rule_share:.0%} rules" if self.rule_share else ""
+        return f"{self.activation} ({joined(', ', kind, self.gain != 1 and f'gain {self.gain:.2g}', sparse)}){rules}"
 
 
 def is_taught(hashes: np.ndarray, up_to: int) -> np.ndarray:
@@ -215,11 +231,12 @@ def _metric(random: Generator, design: Design, summary: DataSummary) -> np.ndarr
     weights = normal * columns + np.einsum(
         "ki,jk->ij", random.standard_normal((directions.shape[1], BATCH)), directions
     )
-    for neuron in np.flatnonzero(kind < design.sparse_share):
-        count = min(1 + int(width[neuron] * design.sparse_columns), len(columns))
-        seen = (keys[neuron] >= np.partition(keys[neuron], -count)[-count]) & (keys[neuron] > 0)
-        weights[neuron] = seen * (normal[neuron] + np.sign(normal[neuron]))  # so that each column has a say
-        weights[neuron] /= np.sqrt(np.sum(weights[neuron] ** 2)) or 1
+    sparse = np.flatnonzero(kind < design.sparse_share)
+    counts = np.minimum(1 + (width[sparse] * design.sparse_columns).astype(int), len(columns))
+    keys, normal = keys[sparse], normal[sparse]
+    least = np.sort(keys)[np.arange(len(keys)), -counts]
+    few = ((keys >= least[:, None]) & (keys > 0)) * (normal + np.sign(normal))  # so that each column has a say
+    weights[sparse] = few / np.maximum(np.sqrt(np.sum(few**2, axis=1, keepdims=True)), 1)
     weights *= gains
     along = np.hstack([weights * deviation, np.einsum("ij,kj->ik", weights, shared)])
     bias = places * np.sqrt(np.einsum("ij,ij->i", along, along)) - np.einsum("ij,j->i", weights, mean)
@@ -237,6 +254,14 @@ def gaussians(random: Generator, design: Design, summary: DataSummary, centres: 
     reach = np.where(np.isfinite(reach), reach, np.where(np.isfinite(squared[:, 0]), squared[:, 0], 1.0))
     # A centre may come up again in a large group, and then must not be the same neuron.
     return np.column_stack([z, design.gain**2 / reach * random.uniform(0.8, 1.25, BATCH)])
+
+
+def more_rules(random: Generator, rules: np.ndarray) -> np.ndarray:
+    """The weights of a batch beyond those that were boosted: one of them each, with a condition of another."""
+    own, other = (rules[:, random.integers(rules.shape[1], size=BATCH)].reshape(2, -1, BATCH) for _ in range(2))
+    (replaced, taken), batch = random.integers(RULE_CONDITIONS, size=(2, BATCH)), np.arange(BATCH)
+    own[:, replaced, batch] = other[:, taken, batch]
+    return own.reshape(-1, BATCH)
 
 
 INITS: dict[str, Callable[[Generator, Design, DataSummary], np.ndarray]] = {

@@ -1,20 +1,23 @@
 """Groups of neurons. Each neuron depends only on its group's design, seed and stream, and on its index there."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.base.settings import Auto, Count, Name, Positive, Section, Whole, as_list
+from elmmpi.base.spans import Span
 from elmmpi.base.wording import joined
 from elmmpi.data.hdf5.opening import find_dataset, load_filters, open_file
-from elmmpi.model.activations import ActivationName, Neurons, is_radial
-from elmmpi.model.neurons.designs import BATCH, INITS, DataSummary, Design, gaussians
+from elmmpi.model.activations import RULE, ActivationName, Layer, Neurons, is_radial
+from elmmpi.model.neurons.designs import BATCH, INITS, DataSummary, Design, gaussians, more_rules
 
 Init = Literal["uniform", "normal", "pairs", "patches", "auto"]
 
@@ -41,11 +44,25 @@ class GroupSettings(Section):
     gain: Annotated[Positive, Field(le=1e6)] | Auto = 1.0
     image_shape: Annotated[tuple[Count, ...], BeforeValidator(as_list), Field(min_length=1)] | None = None
 
-    @model_validator(mode="before")
+    @property
+    def is_left_open(self) -> bool:
+        """Whether the config names neither an init nor an activation."""
+        return not self.model_fields_set & {"init", "activation"}
+
+    def as_before(self) -> "GroupSettings":
+        """What it meant until release 0.2.0, whose runs must go on under their configs."""
+        plain = {"init": "normal", "activation": "tanh", "gain": 1.0 if self.gain == "auto" else self.gain}
+        return self.model_copy(update=plain) if self.is_left_open else self
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _auto_leaves_the_rest_open(cls, keys: Any) -> Any:
-        is_auto = isinstance(keys, dict) and keys.get("init") == "auto"
-        return {"activation": "auto", "gain": "auto"} | keys if is_auto else keys
+    def _auto_leaves_the_rest_open(cls, keys: Any, validate: Callable[[Any], Self]) -> Self:
+        if not isinstance(keys, dict):
+            return validate(keys)
+        init = keys.get("init", "auto" if keys.get("activation", "auto") in ("auto", RULE) else "normal")
+        settings = validate({"init": init, "activation": "auto", "gain": "auto"} | keys if init == "auto" else keys)
+        settings.model_fields_set.intersection_update(keys)
+        return settings
 
     @model_validator(mode="after")
     def _keys_fit_the_init(self) -> Self:
@@ -53,6 +70,8 @@ class GroupSettings(Section):
             raise ValueError("neurons from a file are taken as they are, and cannot have a gain")
         if is_radial(self.activation) and self.init in ("pairs", "patches", "auto"):
             raise ValueError(f"gaussian neurons take their centres from the data, and cannot have init: {self.init}")
+        if self.activation == RULE and self.init != "auto":
+            raise ValueError("rules are learnt from the data, so leave init out")
         if "auto" in (self.activation, self.gain) and self.init != "auto":
             raise ValueError("only init: auto can choose the activation or the gain")
         return self
@@ -73,11 +92,37 @@ class Group:
         if self.learnt:
             return self.learnt
         settings = self.settings
-        return Design(settings.activation, str(settings.init), float(settings.gain), settings.image_shape)
+        gain = 1.0 if settings.gain == "auto" else settings.gain
+        return Design(settings.activation, str(settings.init), gain, settings.image_shape)
 
     @property
     def size(self) -> int:
         return self.settings.neurons
+
+    def stretches(self) -> Iterator[tuple[str, Span]]:
+        """Of like neurons. Rules end each stretch that doubles the group, so that any size has about their share."""
+        design, start = self.design, 0
+        left = 0 if design.rules is None or design.activation == RULE else design.rules.shape[1]
+        while left and start < self.size:
+            length = max(start, BATCH)
+            first = start + round((1 - design.rule_share) * length)
+            stop = min(start + length, first + left)
+            yield design.activation, (start, min(first, self.size))
+            if first < self.size:
+                yield RULE, (first, min(stop, self.size))
+            start, left = stop, left - (stop - first)
+        if start < self.size:
+            yield design.activation, (start, self.size)
+
+    def parts(self) -> list["Group"]:
+        """A group for each stretch, from which no neurons can be drawn."""
+        designs = (self.learnt and replace(self.learnt, activation=name, rules=None) for name, _ in self.stretches())
+        sizes = (stop - start for _, (start, stop) in self.stretches())
+        return [replace(self.resized(size), learnt=design) for design, size in zip(designs, sizes, strict=True)]
+
+    def random(self, *key: int) -> np.random.Generator:
+        seed = np.random.SeedSequence(self.settings.seed, spawn_key=(self.stream, *key))
+        return np.random.Generator(np.random.PCG64(seed))
 
     @property
     def is_made_of_rows(self) -> bool:
@@ -105,7 +150,7 @@ def kind_of(settings: GroupSettings) -> str:
     details = [
         (
             isinstance(settings.init, GivenNeurons)
-            or not (is_radial(settings.activation) or settings.activation == "auto")
+            or not (is_radial(settings.activation) or settings.activation in ("auto", RULE))
         )
         and str(settings.init),
         f"seed {settings.seed}",
@@ -124,45 +169,62 @@ def extended(groups: Sequence[Group], added: Iterable[GroupSettings]) -> tuple[G
     return tuple(result)
 
 
-def draw(group: Group, start: int, stop: int, summary: DataSummary) -> Neurons:
+def draw(group: Group, start: int, stop: int, summary: DataSummary) -> Layer:
     """Neurons start to stop of a group."""
     if isinstance(group.settings.init, GivenNeurons):
-        return read_neurons(group.settings, slice(start, stop), len(summary.ignored))
-    drawn = np.empty((stop - start, len(summary.ignored) + 1))
-    for batch in range(start // BATCH, -(-stop // BATCH)):
-        first, last = max(start, batch * BATCH), min(stop, (batch + 1) * BATCH)
-        whole, origin = _batch(group, batch, summary), batch * BATCH
-        drawn[first - start : last - start] = whole[first - origin : last - origin]
-    drawn[:, :-1][:, summary.ignored] = 0
-    return Neurons(group.design.activation, drawn[:, :-1].T, drawn[:, -1].copy())
+        return Layer((read_neurons(group.settings, slice(start, stop), len(summary.ignored)),))
+    parts, rules_before = [], 0
+    for activation, (low, high) in group.stretches():
+        for first, last in spans.within([(start, stop)], low, high):
+            if activation == RULE:
+                parts.append(_rules(group, rules_before + first - low, rules_before + last - low))
+            else:
+                drawn = _of_batches(partial(_batch, group, summary), first, last)
+                drawn[:, :-1][:, summary.ignored] = 0
+                parts.append(Neurons(activation, drawn[:, :-1].T, drawn[:, -1].copy()))
+        rules_before += high - low if activation == RULE else 0
+    return Layer(tuple(parts))
 
 
-def wake(group: Group, start: int, weights: np.ndarray, summary: DataSummary) -> None:
-    """Fill in the (d, k) weights of the neurons from `start` on, where a woken column has none yet.
+def wake(group: Group, start: int, neurons: Neurons, summary: DataSummary) -> None:
+    """Fill in the weights of these neurons, from `start` on, where a woken column has none yet.
 
     Each is about as large as its neuron's other weights.
     """
-    if not summary.woken or is_radial(group.design.activation) or isinstance(group.settings.init, GivenNeurons):
+    is_fixed = neurons.are_rules or is_radial(neurons.activation) or isinstance(group.settings.init, GivenNeurons)
+    if not summary.woken or is_fixed:
         return
+    weights = neurons.weights
     others = weights[~summary.ignored]
     size = np.sqrt(np.mean(others**2, axis=0)) if len(others) else np.ones(weights.shape[1])
     for column in summary.woken:
-        seed = np.random.SeedSequence(group.settings.seed, spawn_key=(group.stream, column, 0))
-        drawn = np.random.Generator(np.random.PCG64(seed)).standard_normal(start + len(size))[start:]
+        drawn = group.random(column, 0).standard_normal(start + len(size))[start:]
         weights[column] = np.where(weights[column] == 0, size * drawn, weights[column])
 
 
-def _batch(group: Group, batch: int, summary: DataSummary) -> np.ndarray:
-    def random(*key: int) -> np.random.Generator:
-        seed = np.random.SeedSequence(group.settings.seed, spawn_key=(group.stream, *key))
-        return np.random.Generator(np.random.PCG64(seed))
+def _of_batches(batch_of: Callable[[int], np.ndarray], start: int, stop: int) -> np.ndarray:
+    batches = range(start // BATCH, -(-stop // BATCH))
+    return np.vstack([batch_of(at)[max(start - at * BATCH, 0) : stop - at * BATCH] for at in batches])
 
+
+def _batch(group: Group, summary: DataSummary, batch: int) -> np.ndarray:
     design = group.design
     if not is_radial(design.activation):
-        return INITS[design.init](random(batch), design, summary)
+        return INITS[design.init](group.random(batch), design, summary)
     # One order for the whole group, so that no centre repeats until the sample is used up.
-    order = random().permutation(len(summary.sample))
-    return gaussians(random(batch), design, summary, order[(batch * BATCH + np.arange(BATCH)) % len(order)])
+    order = group.random().permutation(len(summary.sample))
+    return gaussians(group.random(batch), design, summary, order[(batch * BATCH + np.arange(BATCH)) % len(order)])
+
+
+def _rules(group: Group, start: int, stop: int) -> Neurons:
+    """By their places among the group's rules."""
+    boosted = group.design.rules
+    assert boosted is not None
+    weights, first = boosted[:, start:stop], max(start, boosted.shape[1])
+    if first < stop:
+        more = _of_batches(lambda batch: more_rules(group.random(batch), boosted).T, first, stop)
+        weights = np.hstack([weights, more.T])
+    return Neurons(RULE, weights, np.full(stop - start, group.design.rule_height))
 
 
 def read_neurons(settings: GroupSettings, which: slice, inputs: int | None) -> Neurons:
@@ -187,10 +249,10 @@ def read_neurons(settings: GroupSettings, which: slice, inputs: int | None) -> N
     return neurons
 
 
-def require_same_neurons(settings: GroupSettings, which: slice, stored: np.ndarray) -> None:
-    """Before more are taken from the file. `stored` is the (d + 1, k) weights and biases of some that were."""
-    found = read_neurons(settings, which, len(stored) - 1)
-    if not np.array_equal(np.vstack([found.weights, found.bias]), stored):
+def require_same_neurons(settings: GroupSettings, start: int, stored: Neurons) -> None:
+    """Before more are taken from the file. Those from `start` on were `stored`."""
+    found = read_neurons(settings, slice(start, start + len(stored)), len(stored.weights))
+    if not (np.array_equal(found.weights, stored.weights) and np.array_equal(found.bias, stored.bias)):
         assert isinstance(settings.init, GivenNeurons)
         raise InputError(
             f"{settings.init.file} has changed: it no longer begins with the network's neurons. Put the earlier file "

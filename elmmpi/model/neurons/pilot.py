@@ -13,11 +13,11 @@ from elmmpi.linalg.backends import blas
 from elmmpi.model.activations import Layer, Neurons
 from elmmpi.model.calibration import calibrated
 from elmmpi.model.kernels.choice import kernel_for
-from elmmpi.model.kernels.plain import Kernel
 from elmmpi.model.neurons.designs import DataSummary, Design, Metric
 from elmmpi.model.neurons.groups import Group, GroupSettings, draw
 
 _RIDGES = 10.0 ** np.arange(-6, 2.5)
+_NO_LOSS = 1e30
 _FEW_ROWS = 2000
 WORTH_OF_A_SEARCH = 16
 """What compiling saves a rank on all its pilots, counted in pilots of float64. It must not depend on the ranks."""
@@ -42,6 +42,8 @@ class PilotRows:
     has_classes: bool
     neurons: int
     fitted_rows: int
+    groups: np.ndarray | None = None
+    """The number of each judged row's group, if they have any."""
 
     @property
     def fitted(self) -> slice:
@@ -55,6 +57,11 @@ class PilotRows:
     def few(self) -> slice:
         """Fitted rows, enough for a mean."""
         return slice(min(self.fitted.stop, _FEW_ROWS))
+
+    @property
+    def tree_targets(self) -> np.ndarray:
+        """The second of two classes says nothing more."""
+        return self.y[:, :1] if self.has_classes and self.y.shape[1] == 2 else self.y
 
     @cached_property
     def variances(self) -> np.ndarray:
@@ -81,17 +88,23 @@ class PilotRows:
         spread = np.sqrt(self.variances @ columns**2 + along.var(axis=0, dtype=float).sum()) or 1.0
         return Metric(columns / spread, directions / spread, self.moments)
 
-    def drawn(self, design: Design) -> Kernel:
-        neurons = draw(Group(GroupSettings(neurons=self.neurons), 0, design), 0, self.neurons, self.summary)
-        return kernel_for(Layer((neurons,)), WORTH_OF_A_SEARCH * len(self.z) * self.neurons, dtype=np.float32)
+    def drawn(self, design: Design, count: int | None = None) -> Layer:
+        count = count or self.neurons
+        return draw(Group(GroupSettings(neurons=count), 0, design), 0, count, self.summary)
+
+    def outputs(self, layer: Layer) -> np.ndarray:
+        kernel = kernel_for(layer, WORTH_OF_A_SEARCH * len(self.z) * self.neurons, dtype=np.float32)
+        return kernel.outputs(self.z, np.empty((len(self.z), len(layer)), np.float32))
 
 
 @dataclass(frozen=True)
 class Outcome:
     losses: np.ndarray
-    """Of each judged row, times its share of their weight."""
+    """Of each judged row or group, times its share of their weight."""
     weights: np.ndarray
     """Of the outputs."""
+    ridge: int = 0
+    """Its place among those that are tried."""
 
     @property
     def loss(self) -> float:
@@ -103,32 +116,42 @@ class Outcome:
         return bool(gains.sum() > margin * gains.std() * np.sqrt(len(gains)))
 
 
-@np.errstate(all="ignore")
-def fit_pilot(problem: PilotRows, design: Design) -> Outcome | None:
-    """None if it gives no finite scores."""
-    fitted, weight = problem.fitted, problem.weight
-    h = problem.drawn(design).outputs(problem.z, np.empty((len(problem.z), problem.neurons), np.float32))
-    share = (weight[fitted] / weight[fitted].sum()).astype(np.float32)
-    h -= share @ h[fitted]
-    h[fitted] *= np.sqrt(share)[:, None]
-    gram, mean = (h[fitted].T @ h[fitted]).astype(float), share @ problem.y[fitted]
-    rhs = (h[fitted].T @ (np.sqrt(share)[:, None] * (problem.y[fitted] - mean))).astype(float)
-    if not (np.isfinite(gram).all() and gram.trace() > 0):
-        return None
+class PilotSums:
+    """Those of a layer, from which networks of some of its neurons can be solved."""
 
-    @cache
-    def trial(at: int) -> tuple[float, np.ndarray, np.ndarray]:
-        weights = _solved(gram, rhs, _RIDGES[at] * gram.trace() / len(gram))
-        losses = _losses(problem, h[problem.judged] @ weights.astype(np.float32) + mean)
-        return float(np.nan_to_num(losses.sum(), nan=np.inf)), losses, weights
+    @np.errstate(all="ignore")
+    def __init__(self, problem: PilotRows, layer: Layer) -> None:
+        fitted, weight, h = problem.fitted, problem.weight, problem.outputs(layer)
+        share = (weight[fitted] / weight[fitted].sum()).astype(np.float32)
+        h -= share @ h[fitted]
+        h[fitted] *= np.sqrt(share)[:, None]
+        self._problem, self._judged, self._mean = problem, h[problem.judged], share @ problem.y[fitted]
+        self.gram = h[fitted].T @ h[fitted]
+        self._rhs = h[fitted].T @ (np.sqrt(share)[:, None] * (problem.y[fitted] - self._mean))
 
-    at = len(_RIDGES) // 2
-    while (
-        best := min(range(max(at - 1, 0), min(at + 2, len(_RIDGES))), key=lambda near: (trial(near)[0], near != at))
-    ) != at:
-        at = best
-    loss, losses, weights = trial(at)
-    return Outcome(losses, weights.astype(np.float32)) if np.isfinite(loss) else None
+    @np.errstate(all="ignore")
+    def outcome(self, factors: np.ndarray | None = None, near: "Outcome | None" = None) -> "Outcome | None":
+        """At the best ridge, with those factors on the neurons' outputs. None if it gives no finite scores."""
+        factors = np.ones(len(self.gram)) if factors is None else factors
+        used = np.flatnonzero(factors)
+        gram = (self.gram if factors.all() else self.gram[np.ix_(used, used)]).astype(float)
+        penalties = gram.diagonal() @ factors[used] ** 2 / len(gram) / factors[used] ** 2
+        if not (np.isfinite(gram).all() and gram.trace() > 0):
+            return None
+
+        @cache
+        def trial(at: int) -> Outcome:
+            weights = np.zeros(self._rhs.shape, np.float32)
+            weights[used] = _solved(gram, self._rhs[used], _RIDGES[at] * penalties)
+            return Outcome(
+                np.nan_to_num(_losses(self._problem, self._judged @ weights + self._mean), nan=np.inf), weights, at
+            )
+
+        at, best = -1, near.ridge if near else len(_RIDGES) // 2
+        while best != at:
+            at = best
+            best = min(range(max(at - 1, 0), min(at + 2, len(_RIDGES))), key=lambda one: (trial(one).loss, one != at))
+        return trial(at) if trial(at).loss < _NO_LOSS else None
 
 
 def guessed(problem: PilotRows) -> Outcome:
@@ -137,8 +160,8 @@ def guessed(problem: PilotRows) -> Outcome:
     return Outcome(_losses(problem, np.broadcast_to(mean, problem.y[problem.judged].shape)), mean[:0])
 
 
-def _solved(gram: np.ndarray, rhs: np.ndarray, ridge: float) -> np.ndarray:
-    factor, weights = np.array(gram, order="F"), np.array(rhs, order="F")
+def _solved(gram: np.ndarray, rhs: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    factor, weights = np.array(gram.T, order="F"), np.array(rhs, float, order="F")
     factor[np.diag_indices(len(factor))] += ridge
     if not blas.cholesky(factor):
         return weights * np.nan
@@ -151,7 +174,8 @@ def _losses(problem: PilotRows, scores: np.ndarray) -> np.ndarray:
     y, weight = problem.y[problem.judged], problem.weight[problem.judged]
     if problem.has_classes:
         scores = calibrated(scores.astype(float), y.argmax(axis=1), weight)
-    return np.square(scores - y).mean(axis=1) * weight / weight.sum()
+    losses = np.square(scores - y).mean(axis=1) * weight / weight.sum()
+    return losses if problem.groups is None else np.bincount(problem.groups, losses)
 
 
 @dataclass(frozen=True)
@@ -166,7 +190,8 @@ class Gradients:
     @np.errstate(all="ignore")
     def of(cls, problem: PilotRows, design: Design, weights: np.ndarray) -> Self:
         """With slopes S, hidden weights V and output weights W, it is V·(SᵀS ∘ WWᵀ)·Vᵀ. That is never formed."""
-        neurons, weight = problem.drawn(design).layer.groups[0], problem.weight[problem.few]
+        neurons, weight = problem.drawn(design).groups[0], problem.weight[problem.few]
+        neurons = Neurons(neurons.activation, neurons.weights.astype(np.float32), neurons.bias.astype(np.float32))
         sums, weights = problem.z[problem.few] @ neurons.weights + neurons.bias, weights / (abs(weights).max() or 1)
         slopes = (_activated(neurons, sums + _STEP) - _activated(neurons, sums - _STEP)) / (2 * _STEP)
         slopes *= np.sqrt(weight / weight.sum()).astype(np.float32)[:, None]
@@ -207,7 +232,7 @@ def widened(problem: PilotRows, design: Design, weights: np.ndarray) -> Metric:
     """
     assert design.metric
     random, share = np.random.Generator(np.random.PCG64(0)), (problem.weight / problem.weight.sum()).astype(np.float32)
-    h = problem.drawn(design).outputs(problem.z, np.empty((len(problem.z), problem.neurons), np.float32))
+    h = problem.outputs(problem.drawn(design))
     errors, z = problem.y - h @ weights, problem.z - share @ problem.z
     errors, h = errors - share @ errors, h - share @ h
     mixtures = np.linalg.qr(np.column_stack([share, h @ random.standard_normal((h.shape[1], _MIXTURES), np.float32)]))[

@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import Lines, amount, joined, listing
 from elmmpi.base.writing import replacing, require_output, writing
-from elmmpi.model.activations import Neurons, is_radial
+from elmmpi.model.activations import Neurons, is_radial, rescaled_rules
 from elmmpi.model.model import ModelOutline
-from elmmpi.model.serving.graph import PRODUCER, Graph, decided, hidden
+from elmmpi.model.serving.graph import PRODUCER, Graph, Signature, decided, graph_inputs, hidden, inside
 from elmmpi.model.serving.predict import Scorer, open_scorer
 from elmmpi.model.steps.input_steps import InputSteps
 from elmmpi.parallel.console import Console
@@ -39,12 +40,14 @@ def export(model_path: Path, out: Path, double: bool) -> Lines:
         tempfile.TemporaryDirectory(".partial", f".{out.name}.", out.parent) as folder,
     ):
         model, x = scorer.model, _probe_rows(scorer)
-        x = x if double or _needs_double(model.steps, x) else x.astype(np.float32)
+        rounded = np.where(np.array(model.column_info.kinds or ["number"]) == "number", x.astype(np.float32), x)
+        input_dtype = np.float64 if double or _needs_double(model.steps, x, rounded) else np.float32
+        x = rounded if input_dtype is np.float32 else x
         graph, data = Path(folder, "graph.onnx"), Path(folder, f"{out.name}.data")
         for sum_dtype in dict.fromkeys([dtype, np.float64]):
             data.unlink(missing_ok=True)
-            outputs = _write(scorer, graph, data, x, dtype, sum_dtype)
-            if (error := _error(scorer, graph, x)) <= _SMALL_ERROR:
+            inputs, outputs = _write(scorer, graph, data, x, input_dtype, dtype, sum_dtype)
+            if (error := _error(scorer, graph, x, inputs)) <= _SMALL_ERROR:
                 break
         kind = np.dtype(dtype).name
         remedy = "Raise the ridge" if double else "Give --precision double"
@@ -62,9 +65,9 @@ def export(model_path: Path, out: Path, double: bool) -> Lines:
         console.warn(f"This model loses more digits in {kind} than most. If that matters: {remedy.lower()}.")
     if model.task != "regression" and model.caveat:
         console.warn(model.caveat)
-    cause = x.dtype != dtype and "because float32 would lose digits of a column; the rest is float32"
+    cause = input_dtype is not dtype and "because float32 would lose digits of a column; the rest is float32"
     return [
-        ("Input", joined(", ", f"X: rows × {model.inputs:,} raw values in {x.dtype}", cause)),
+        ("Input", joined(", ", _described(inputs), cause)),
         (
             "Outputs",
             joined("; ", listing(outputs), sum_dtype is not dtype and "summed in float64, to keep their digits"),
@@ -75,33 +78,46 @@ def export(model_path: Path, out: Path, double: bool) -> Lines:
 
 
 @np.errstate(over="ignore")  # the check refuses what float32 cannot hold
-def _write(scorer: Scorer, path: Path, data: Path, x: np.ndarray, dtype: type, sum_dtype: type) -> list[str]:
-    """A block of neurons at a time, which also bounds the H that a runtime holds. It gives the outputs' names.
+def _write(
+    scorer: Scorer, path: Path, data: Path, x: np.ndarray, input_dtype: type, dtype: type, sum_dtype: type
+) -> tuple[Signature, Signature]:
+    """A block of neurons at a time, which also bounds the H that a runtime holds. It gives its inputs and outputs.
 
     The graph measures z from the middle of the rows `x`, so that its products do not cancel if that lies far from 0.
     """
-    model, input_dtype, own = scorer.model, x.dtype.type, scorer.model.steps.scaling
-    offset = (own.offset + own.scale * np.median(model.steps.apply(x.astype(float)), axis=0)).astype(input_dtype)
+    model, own = scorer.model, scorer.model.steps.scaling
+    middle = own.offset + own.scale * np.median(model.steps.apply(x), axis=0)
+    step_dtype = np.float64 if model.steps.columns or _has_rules(scorer) else input_dtype
+    offset = middle.astype(step_dtype)
     steps, origin = InputSteps((*model.steps.earlier, replace(own, offset=offset))), (offset - own.offset) / own.scale
     values = model.neurons * (steps.width + 1 + model.outputs * (1 if sum_dtype is dtype else 2))
-    values += 3 * sum(part.size for step in steps.earlier for part in vars(step).values())
+    values += 3 * sum(part.size for step in steps.earlier for part in step.arrays.values())
     node = Graph(data if values * np.dtype(dtype).itemsize > _MOST_BYTES_INSIDE else None)
-    z = node.cast(steps.onnx(node, "X", input_dtype), dtype)
+    raw, inputs = graph_inputs(node, model, input_dtype)
+    z = node.cast(exact := steps.onnx(node, node.cast(raw, step_dtype), step_dtype), dtype)
     scores: str | np.ndarray = model.bias.astype(sum_dtype)
     for layer, weights in scorer.blocks():
-        (neurons,) = layer.groups
-        h = node.cast(hidden(node, z, _measured_from(origin, neurons), dtype), sum_dtype)
-        scores = node("Add", node("MatMul", h, weights[:, : model.outputs].astype(sum_dtype)), scores)
-    outputs = decided(node, "X", node.cast(str(scores), dtype), model, dtype)
+        neurons = _measured_from(origin, *layer.groups)
+        h = inside(node, exact, neurons, dtype) if neurons.are_rules else hidden(node, z, neurons, dtype)
+        scores = node(
+            "Add", node("MatMul", node.cast(h, sum_dtype), weights[:, : model.outputs].astype(sum_dtype)), scores
+        )
+    outputs = decided(node, exact if model.column_info.takes_gaps else raw, node.cast(str(scores), dtype), model, dtype)
     classes = None if model.classes is None else model.classes.tolist()
     lists = {"input_names": model.input_names, "output_names": model.output_names, "classes": classes}
     lists["row_shape"] = model.column_info.row_shape
     notes = {name: json.dumps(values, ensure_ascii=False) for name, values in lists.items() if values}
-    node.save(path, {"X": (input_dtype, [model.inputs])}, outputs, notes | {"task": model.task})
-    return list(outputs)
+    node.save(path, inputs, outputs, notes | {"task": model.task})
+    return inputs, outputs
+
+
+def _has_rules(scorer: Scorer) -> bool:
+    return any(neurons.are_rules for layer, _ in scorer.blocks() for neurons in layer.groups)
 
 
 def _measured_from(origin: np.ndarray, neurons: Neurons) -> Neurons:
+    if neurons.are_rules:
+        return replace(neurons, weights=rescaled_rules(neurons.weights, origin, np.ones(len(origin))))
     if is_radial(neurons.activation):
         return replace(neurons, weights=neurons.weights - origin[:, None])
     return replace(neurons, bias=neurons.bias + origin @ neurons.weights)
@@ -111,38 +127,57 @@ def _probe_rows(scorer: Scorer) -> np.ndarray:
     """A model holds no rows. These have about the range of each column, as far as the model knows it."""
     random, model = np.random.default_rng(0), scorer.model
     normal = random.standard_normal((min(max(_PROBE_VALUES // model.inputs, 2), _PROBE_ROWS), model.inputs))
-    if (rows := model.steps.steps[0].made_up_rows(normal)) is not None:
+    if (rows := model.steps.steps[0].made_up_rows(normal, model.input_moments)) is not None:
         return rows
-    if model.input_moments is not None:
-        return model.input_moments[0] + model.input_moments[1] * normal
     groups = (neurons for layer, _ in scorer.blocks() for neurons in layer.groups)
     centres = next((neurons.weights.T[: len(normal)] for neurons in groups if is_radial(neurons.activation)), normal)
     return model.steps.scaling.offset + model.steps.scaling.scale * centres
 
 
 @np.errstate(all="ignore")
-def _needs_double(steps: InputSteps, x: np.ndarray) -> bool:
+def _needs_double(steps: InputSteps, x: np.ndarray, rounded: np.ndarray) -> bool:
     """Whether rounding the raw values would move z, as in a column that lies far from 0 for its spread."""
-    z, rounded = steps.apply(x), steps.apply(x.astype(np.float32).astype(float))
+    z, rounded = steps.apply(x), steps.apply(rounded)
     return not abs(rounded - z).max() <= _MOST_INPUT_ERROR * z.std(axis=0).max()
 
 
 @np.errstate(all="ignore")
-def _error(scorer: Scorer, path: Path, x: np.ndarray) -> float:
+def _error(scorer: Scorer, path: Path, x: np.ndarray, inputs: Signature) -> float:
     """The largest, relative to the training targets' spread. A made-up row's wild score is held to its own size."""
     onnx.checker.check_model(path)
     evaluator = ReferenceEvaluator(onnx.load(path))
-    parts = (x[start:stop] for start, stop in spans.pieces([(0, len(x))], _rows_at_once(scorer)))
-    found = np.vstack([np.asarray(evaluator.run(["scores"], {"X": part}))[0] for part in parts])
+    fed, pieces = _as_inputs(scorer.model, x, inputs), spans.pieces([(0, len(x))], _rows_at_once(scorer))
+    parts = ({name: values[start:stop] for name, values in fed.items()} for start, stop in pieces)
+    found = np.vstack([np.asarray(evaluator.run(["scores"], part))[0] for part in parts])
     wanted = scorer.outputs([x.astype(float)], map, probed=slice(0))[0]
     size = np.maximum(abs(wanted - np.median(wanted, axis=0)), _spread(scorer.model, wanted))
     return float((abs(found - wanted) / np.where(size > 0, size, 1)).max())
 
 
+def _as_inputs(model: ModelOutline, x: np.ndarray, inputs: Signature) -> dict[str, np.ndarray]:
+    if not (model.column_info.kinds and (step := model.steps.columns)):
+        return {"X": x.astype(inputs["X"][0])}
+    words, places = np.array([*chain(*step.categories().values()), "never seen"], object), dict(step.places(x))
+    return {
+        name: (words[places[at]] if at in places else x[:, at].astype(dtype))[:, None]
+        for at, (name, (dtype, _)) in enumerate(inputs.items())
+    }
+
+
+def _described(inputs: Signature) -> str:
+    if len(inputs) == 1 and "X" in inputs and inputs["X"][0] is not str:
+        return f"X: rows × {inputs['X'][1][0]:,} raw values in {np.dtype(inputs['X'][0])}"
+    types = {name: "string" if dtype is str else np.dtype(dtype) for name, (dtype, _) in inputs.items()}
+    return f"rows × 1 for each of {listing((f'{name} ({dtype})' for name, dtype in types.items()), 100)}"
+
+
 def _rows_at_once(scorer: Scorer) -> int:
     """The evaluator keeps the result of every node, and a distance has a value for each input of each neuron."""
     groups = (neurons for layer, _ in scorer.blocks() for neurons in layer.groups)
-    values = sum(len(neurons) if neurons.function.is_of_products else neurons.weights.size for neurons in groups)
+    values = sum(
+        len(neurons) if not neurons.are_rules and neurons.function.is_of_products else neurons.weights.size
+        for neurons in groups
+    )
     return max(_CHECKED_VALUES // values, 1)
 
 

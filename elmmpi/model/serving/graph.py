@@ -1,6 +1,7 @@
 """An ONNX graph, built a node at a time, and the nodes of a hidden layer and of its decision."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from onnx import helper, numpy_helper
 from elmmpi import __version__
 from elmmpi.base import spans
 from elmmpi.model.activations import Neurons
-from elmmpi.model.calibration import THRESHOLD
+from elmmpi.model.calibration import THRESHOLD, Calibration, stretch_bounds
 from elmmpi.model.model import ModelOutline
 from elmmpi.model.serving.outputs import no_prediction
 
 PRODUCER = "elmmpi"
-_OPSET, _IR_VERSION = 17, 8
+_OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
+_OUTPUTS = ("scores", "prediction", "probabilities")
 _LEAST_BYTES_OUTSIDE, _PAGE_BYTES = 1024, 2**16
 Signature = Mapping[str, tuple[Any, Sequence[int]]]
 """By name: the dtype, and the shape without the axis of the rows."""
@@ -36,7 +38,7 @@ class Graph:
     def __call__(self, operator: str, *inputs: str | np.ndarray, name: str = "", **attributes: Any) -> str:
         """Add a node, and give the name of its result. An array becomes a constant."""
         names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
-        name = name or f"{operator}_{len(self._nodes)}"
+        name = name or f"{PRODUCER}/{operator}_{len(self._nodes)}"
         self._nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
 
@@ -60,7 +62,9 @@ class Graph:
         )
         model = helper.make_model(
             helper.make_graph(self._nodes, "elm", next(ends), next(ends), self._constants),
-            opset_imports=[helper.make_opsetid("", _OPSET)],
+            opset_imports=[
+                helper.make_opsetid(domain, _OPSETS[domain]) for domain in sorted({node.domain for node in self._nodes})
+            ],
             ir_version=_IR_VERSION,
             producer_name=PRODUCER,
             producer_version=__version__,
@@ -69,7 +73,7 @@ class Graph:
         path.write_bytes(model.SerializeToString())
 
     def _constant(self, values: np.ndarray) -> str:
-        name, is_text = f"constant_{len(self._constants)}", values.dtype.kind == "U"
+        name, is_text = f"{PRODUCER}/constant_{len(self._constants)}", values.dtype.kind == "U"
         if self._data_file and not is_text and values.nbytes >= _LEAST_BYTES_OUTSIDE:
             tensor = onnx.TensorProto(name=name, data_type=_type_of(values.dtype), dims=values.shape)
             with self._data_file.open("ab") as file:
@@ -86,6 +90,35 @@ class Graph:
 
 def _type_of(dtype: Any) -> int:
     return onnx.TensorProto.STRING if np.dtype(dtype).kind == "U" else helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def graph_inputs(node: Graph, model: ModelOutline, dtype: DTypeLike) -> tuple[str, Signature]:
+    """The graph's inputs, and their (rows, d) values in float64. Numbers come in that type."""
+    if not model.column_info.kinds:
+        return node.cast("X", np.float64), {"X": (dtype, [model.inputs])}
+    step, inputs, parts = model.steps.columns, dict[str, tuple[Any, Sequence[int]]](), []
+    assert step
+    words, taken = step.categories(), {*_OUTPUTS, *(model.input_names or ())}
+    for at, column in enumerate(model.recipe.of("input")):
+        name = column.name
+        while (name in taken and name != column.name) or name in ("", *_OUTPUTS):
+            name += "_"
+        inputs[name] = {"number": dtype, "category": str}.get(column.kind, np.float64), [1]
+        parts.append(step.onnx_places(node, name, at, words[at]) if at in words else node.cast(name, np.float64))
+    return node("Concat", *parts, axis=1), inputs
+
+
+def inside(node: Graph, z: str, rules: Neurons, dtype: DTypeLike) -> str:
+    """The outputs of rules. z is in float64, so that a row falls on the same side of a bound as in the model."""
+    tests = (
+        node(
+            "Greater",
+            node("Mul", node("Gather", z, abs(numbers).astype(np.int64) - 1, axis=1), np.sign(numbers)),
+            bounds,
+        )
+        for numbers, bounds in zip(*np.split(rules.weights, 2), strict=True)
+    )
+    return node("Mul", node.cast(reduce(partial(node, "And"), tests), dtype), rules.bias.astype(dtype))
 
 
 def hidden(node: Graph, z: str, neurons: Neurons, dtype: DTypeLike) -> str:
@@ -112,7 +145,7 @@ def _squared_distances(node: Graph, z: str, neurons: Neurons, dtype: DTypeLike) 
 
 
 def decided(node: Graph, x: str, scores: str, model: ModelOutline, dtype: DTypeLike) -> Signature:
-    """The graph's outputs. A raw row `x` with a NaN or an infinity gets what a skipped row gets from `predict`."""
+    """The graph's outputs. A row `x` with a NaN or an infinity gets what a skipped row gets from `predict`."""
     nan_or_zero = node.cast(node("ReduceSum", node("Sub", x, x), node.ints(1)), dtype)
     scores = node("Add", scores, nan_or_zero, name="scores")
     is_missing = node("IsNaN", nan_or_zero)
@@ -124,7 +157,9 @@ def decided(node: Graph, x: str, scores: str, model: ModelOutline, dtype: DTypeL
         labels = np.append(model.classes, none[~np.isin(none, model.classes)])
         index = node("Where", is_missing, node.ints(model.outputs), node("ArgMax", scores, axis=1))
         node("Gather", labels, node.reshaped(index), name="prediction")
-        node("Softmax", node("Mul", scores, sharpness), name="probabilities", axis=1)
+        is_curved = model.calibration.curve is not None
+        logits = _curved(node, scores, model.calibration, dtype) if is_curved else node("Mul", scores, sharpness)
+        node("Softmax", logits, name="probabilities", axis=1)
         return {"scores": every, "prediction": (model.classes.dtype, []), "probabilities": every}
     if model.task == "multilabel":
         threshold, none = np.array(THRESHOLD, dtype), np.array(no_prediction(np.dtype(np.int8)), np.int64)
@@ -135,3 +170,17 @@ def decided(node: Graph, x: str, scores: str, model: ModelOutline, dtype: DTypeL
     shape = [model.outputs] if model.outputs > 1 else []
     node("Identity", node.reshaped(scores, *shape), name="prediction")
     return {"scores": every, "prediction": (dtype, shape)}
+
+
+def _curved(node: Graph, scores: str, calibration: Calibration, dtype: DTypeLike) -> str:
+    """(rows, 2): 0, and the log odds of the second class."""
+    assert calibration.curve is not None
+    low, high = stretch_bounds(calibration.curve[0])
+    lead = node("MatMul", scores, np.array([[-1], [1]], dtype))
+    along = node(
+        "Sub",
+        node("Min", node("Max", lead, low.astype(dtype)), high.astype(dtype)),
+        np.clip(0, low, high).astype(dtype),
+    )
+    odds = node("MatMul", along, np.outer(calibration.slopes, [0, 1]).astype(dtype))
+    return node("Add", odds, node("Sub", lead, lead))  # NaN stays NaN, which Max does not promise

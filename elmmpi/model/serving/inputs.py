@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,12 @@ from elmmpi.base.writing import writing
 from elmmpi.data.convert.options import Conversion, Like, Policy, TextOptions
 from elmmpi.data.data_file import DataFile, require_complete
 from elmmpi.data.entries import DataEntry, open_entry
-from elmmpi.data.hdf5.datasets import RECIPE, path_beside, side_by_side
+from elmmpi.data.hdf5.datasets import RECIPE, path_beside, read_words, side_by_side
 from elmmpi.data.hdf5.decoding import read_list
 from elmmpi.data.hdf5.opening import attribute, open_file
 from elmmpi.data.hdf5.tables import open_table, tables
-from elmmpi.data.signature import Column, Recipe, Signature
+from elmmpi.data.recipe import Recipe
+from elmmpi.data.signature import Signature
 from elmmpi.data.table import Reader, Table
 from elmmpi.model.model import ModelOutline
 from elmmpi.model.model_file import is_model, read_outline
@@ -59,23 +61,26 @@ def open_inputs(
     given = [*patterns, *(name for key in ("x", "y", "y_file") for name in data.keys.get(key) or ())]
     if "" in (*given, *kept):
         raise InputError("The name of a file, dataset or column is empty.")
-    stamps = team.on_root(lambda: paths.stamps_of(paths.expand(patterns)))
+    stamps = team.on_root(lambda: paths.stamps_of(paths.table_files(patterns)))
     first = next(iter(stamps))
     temporary = team.broadcast(scratch / f".elmmpi-{secrets.token_hex(4)}.partial")
     try:
         if team.on_root(lambda: _is_hdf5(first)):
             entry = team.on_root(lambda: _entry(model, data, first))
         else:
-            kept = team.on_root(lambda: _convert(model, origin, data, labelled, temporary))
+            kept = team.on_root(lambda: _convert(model, data, labelled, temporary))
             entry = DataEntry(file=(str(temporary),), transposed=False)
         like = Signature.of(f"the model {origin}", model.inputs, model.classes, model.outputs, model.column_info)
-        files = open_entry(team, entry, model.task if labelled else None, like)  # type: ignore[arg-type]
+        missing = data.tables.policy.missing
+        if missing == "fill" and not model.column_info.takes_gaps:
+            raise InputError(f"{origin} cannot fill gaps, because it was not trained with data.missing: fill.")
+        files = open_entry(team, entry, model.task if labelled else None, like, missing)  # type: ignore[arg-type]
         require_complete(files)
         is_converted = entry.file == (str(temporary),)
         if not is_converted:
             Console(team.is_root).note(f"Read     {_reading(files)}")
             stamps = team.on_root(lambda: paths.stamps_of(path for file in files for path in file.paths)) | stamps
-        yield Inputs(Table(files, data.tables.policy.skip_missing or is_converted), files, kept, stamps)
+        yield Inputs(Table(files, missing == "skip" or is_converted), files, kept, stamps)
     finally:
         if team.is_root:
             temporary.unlink(missing_ok=True)
@@ -114,13 +119,20 @@ def _reading(files: list[DataFile]) -> str:
 
 def _is_hdf5(path: str) -> bool:
     """Or should be, so that a damaged file is not taken for text."""
-    return path.lower().endswith(_HDF5_SUFFIXES) or Path(path).is_dir() or h5py.is_hdf5(path)
+    return path.lower().endswith(_HDF5_SUFFIXES) or h5py.is_hdf5(path)
 
 
 def _entry(model: ModelOutline, data: DataChoice, first: str) -> DataEntry:
     options = data.tables
-    if options.text != TextOptions() or options.choices.drop or options.policy != Policy(options.policy.skip_missing):
-        raise InputError(f"{first} is HDF5, so --drop, --fill, --unseen and the options for text do not apply to it.")
+    if (
+        options.text != TextOptions()
+        or options.choices.drop
+        or options.choices.dates
+        or options.policy != Policy(options.policy.missing)
+    ):
+        raise InputError(
+            f"{first} is HDF5, so --drop, --date, --fill, --unseen and the options for text do not apply to it."
+        )
     trained = model.record.get("config", {}).get("data", {}).get("train", {})
     given = {key: value for key, value in data.keys.items() if value is not None}
     table = given.get("table", trained.get("table"))
@@ -134,18 +146,18 @@ def _entry(model: ModelOutline, data: DataChoice, first: str) -> DataEntry:
     return DataEntry(file=tuple(data.tables.files), **keys | given | {"table": table})
 
 
-def _convert(model: ModelOutline, origin: Path, data: DataChoice, labelled: bool, temporary: Path) -> list[str]:
+def _convert(model: ModelOutline, data: DataChoice, labelled: bool, temporary: Path) -> list[str]:
     with needing_extra("convert"):
         from elmmpi.data.convert.converter import Converter
     if odd := [key for key in ("x", "table", "weight", "transposed") if data.keys.get(key) is not None]:
         raise InputError(f"--{odd[0]} is for HDF5 files. A table's inputs are found by their names or their order.")
-    converter = Converter(data.tables, recipe_for(model, origin), wants_targets=labelled)
+    converter = Converter(data.tables, model.recipe, wants_targets=labelled)
     for label, text in converter.readings():
         Console(speaks=True).note(f"{label:8} {text}")
     if labelled and not converter.has_targets:
         raise InputError(f"{data.tables.files[0]} has no target to evaluate against. Name its column with --y.")
     with writing(temporary):
-        converter.write(temporary, keep_skipped=True)
+        converter.write_for_a_model(temporary)
     return converter.carried if data.tables.choices.keep else []
 
 
@@ -157,7 +169,10 @@ def _kept(data: DataFile, name: str) -> DataFile:
         if table and (name in (table.names or ()) or found not in file):
             frame = table.named([name])
         elif found not in file and name in (data.x.names or ()):
-            frame = data.x.named([name])
+            if (frame := data.x.named([name])).kinds == ("category",):
+                raise InputError(
+                    f"--keep {name}: {data.path} has only the codes of its categories. Predict on its table."
+                )
         else:
             frame = side_by_side(file, [found])
             frame = frame.changed(lambda columns: columns.turned(columns.stored.shape[0] != data.rows))
@@ -166,28 +181,19 @@ def _kept(data: DataFile, name: str) -> DataFile:
     return data.alone(frame)
 
 
-def recipe_for(model: ModelOutline, origin: Path) -> Recipe:
-    """That of its training data or, if they were not converted, one with numbers for all its inputs."""
-    has_labels = model.classes is not None and model.classes.dtype.kind == "U"
-    if model.column_info.recipe:
-        return Recipe.from_json(model.column_info.recipe, origin)
-    inputs = [Column(name, "input") for name in model.input_names or map(str, range(1, model.inputs + 1))]
-    names = model.output_names or ()
-    is_one_hot = model.classes is not None and len(names) > 1
-    targets = [Column(name, "target") for name in names] if model.input_names and not is_one_hot else []
-    return Recipe((*inputs, *targets), named=model.input_names is not None, text_labels=has_labels)
-
-
 def like_of(path: Path) -> Like:
     """From a converted file or a model."""
     with open_file(path) as file:
         if (name := RECIPE.format("X")) in file:
-            return Like(path, Recipe.from_json(read_list(file[name])[0], path), attribute(file, "group"))
+            recipe, x = Recipe.from_json(read_list(file[name])[0], path), side_by_side(file, ["X"])
+            columns = (at for at, kind in enumerate(recipe.kinds) if kind == "category")
+            words = {at: list(chain(*read_words(file, x.at([at]).parts[0]))) for at in columns}
+            return Like(path, recipe.knowing(words), attribute(file, "group"))
         if not is_model(file):
             raise InputError(f"--like {path} is neither a file that convert wrote nor a model.")
     model = read_outline(path)
     return Like(
         path,
-        recipe_for(model, path),
+        model.recipe,
         model.record.get("config", {}).get("data", {}).get("train", {}).get("group") or "",
     )

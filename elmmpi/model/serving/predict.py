@@ -13,6 +13,7 @@ import numpy as np
 
 from elmmpi.base import paths, spans
 from elmmpi.base.errors import ElmError, InputError
+from elmmpi.base.wording import counted, listing
 from elmmpi.base.writing import replacing, require_apart, require_output
 from elmmpi.data.hdf5.opening import open_file
 from elmmpi.data.labels import MOST_CLASSES, Label
@@ -120,7 +121,7 @@ def predict(team: Team, model_path: Path, data: DataChoice, out: Path, extras: E
         columns = extras.columns(model, np.zeros((1, model.outputs)), np.ones(1))
         if columns and (caveat := model.caveat):
             Console(team.is_root).warn(caveat)
-        named = team.on_root(lambda: paths.expand(data.tables.files))
+        named = team.on_root(lambda: paths.table_files(data.tables.files))
         is_ours = partial(holds_predictions, data.tables.choices.keep)
         team.on_root(lambda: require_output(out, "predictions", [model_path, *named], is_ours))
         with open_inputs(team, model, model_path, data, labelled=False, scratch=out.parent) as inputs:
@@ -139,7 +140,9 @@ def evaluate(team: Team, model_path: Path, data: DataChoice, device: str) -> Met
         with open_inputs(team, model, model_path, data, labelled=True, scratch=scratch) as inputs:
             for turn in _turns(team, scorer, inputs, resources.threads, "Evaluate", all_novelty=False):
                 for block, scores, _ in turn:
-                    tally += Tally.of(encoding, scores, encoding.encode_y(block.rows.y), block.rows.weight)
+                    tally += Tally.of(
+                        encoding, scores, encoding.encode_y(block.rows.y), block.rows.weight, model.calibration
+                    )
                     skipped += int(block.skipped.sum())
                     if model.classes is not None and len(labels) <= 2 * MOST_CLASSES:
                         labels.update(np.unique(np.asarray(block.rows.y)[block.rows.weight > 0]).tolist())
@@ -196,6 +199,7 @@ def _turns(
     blocks = read_ahead(table.blocks([span for turn in turns for span in turn]))
     # Threads that each take their own rows share the activations too, which BLAS's threads would not.
     console, step, counts = Console(team.is_root), -(-table.rows // _PROBED_ROWS), np.zeros(2, np.int64)
+    oddities = np.zeros((2, model.inputs), np.int64)
     bound = np.inf if model.calibration.leverage is None else model.calibration.leverage[1]
     with single_threaded_workers(threads) as pool, console.meter(label, table.rows, "rows") as report:
         for (_, done), turn in zip(rounds, turns, strict=True):
@@ -206,12 +210,34 @@ def _turns(
                 x = np.vstack([block.rows.x for block in mine] or [np.empty((0, model.inputs))])
                 probed = None if all_novelty else slice(-(turn[0][0] if turn else 0) % step, None, step)
                 scores, novelty = scorer.outputs(np.array_split(x, threads), pool.map, probed, table.rows / team.size)
-            novelty[np.concatenate([np.zeros(0, bool), *(block.skipped for block in mine)])] = np.nan
+            novelty[is_skipped := np.concatenate([np.zeros(0, bool), *(block.skipped for block in mine)])] = np.nan
             counts += [np.count_nonzero(novelty > bound), np.count_nonzero(~np.isnan(novelty))]
+            oddities += _oddities(model, x[~is_skipped])
             ends = np.cumsum([len(block.skipped) for block in mine], dtype=int)
             yield list(zip(mine, np.split(scores, ends), np.split(novelty, ends), strict=False))
             report(done)
     team.on_root(lambda: paths.require_unchanged(inputs.stamps))
+    for remark in _remarks(model, team.sum(oddities)):
+        console.note(remark)
     far, rows = team.sum(counts).tolist()
     if warning := far_warning(far, rows, bound):
         console.warn(warning)
+
+
+def _oddities(model: ModelOutline, x: np.ndarray) -> np.ndarray:
+    """(2, inputs): the gaps in each column, and the cells whose category the model does not know."""
+    counts = np.zeros((2, model.inputs), np.int64)
+    if step := model.steps.columns:
+        counts[0] = np.isnan(x).sum(axis=0)
+        for column, places in step.places(x):
+            counts[1, column] = np.count_nonzero((places < 0) & ~np.isnan(x[:, column]))
+    return counts
+
+
+def _remarks(model: ModelOutline, oddities: np.ndarray) -> Iterator[str]:
+    names = model.input_names or range(model.inputs)
+    remarks = "Gaps     {} filled: {}", "Unseen   {} with a new or rare category, pooled: {}"
+    for remark, counts in zip(remarks, oddities, strict=True):
+        if counts.any():
+            columns = (f"{names[at]} ({counts[at]:,})" for at in np.argsort(-counts, kind="stable") if counts[at])
+            yield remark.format(counted(counts.sum(), "cell"), listing(columns, 5))

@@ -249,7 +249,7 @@ class Convolution(Step):
             x = node("Reshape", x, node.ints(-1, rest))
         return node("Sqrt", x)
 
-    def made_up_rows(self, normal: np.ndarray) -> np.ndarray:
+    def made_up_rows(self, normal: np.ndarray, moments: np.ndarray | None) -> np.ndarray:
         darkest = -self.bias[0] / self.filters[0].sum() if self.bias[0] else 0.0
         return darkest + abs(normal) / (np.linalg.norm(self.filters[-1]) or 1)
 

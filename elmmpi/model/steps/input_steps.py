@@ -11,12 +11,14 @@ from pydantic_core import core_schema
 from elmmpi.base.settings import Section
 from elmmpi.data.summaries import Moments
 from elmmpi.linalg.backends.cpu import PLAIN, Backend
+from elmmpi.model.steps.clipping import Clipping
+from elmmpi.model.steps.columns import ColumnEncoding
 from elmmpi.model.steps.convolution import Convolution, Convolve, Geometry
 from elmmpi.model.steps.quantiles import Quantiles
 from elmmpi.model.steps.scaling import ExplicitScale, ScaleName, Scaling, scale_for, scale_name
 from elmmpi.model.steps.step import Step, StepRows
 
-STEPS: tuple[type[Step], ...] = (Convolution, Quantiles)
+STEPS: tuple[type[Step], ...] = (ColumnEncoding, Convolution, Quantiles, Clipping)
 """Those that may come before the scaling, in their order."""
 
 
@@ -50,7 +52,8 @@ def fit_steps(settings: StepSettings, rows: StepRows) -> tuple["InputSteps", str
         if step := kind.fit(settings, rows):
             steps.append(step)
             has_one_unit = rows.has_one_unit or not step.keeps_columns
-            rows = replace(rows, x=step.apply(rows.x, PLAIN), of_all_rows=None, has_one_unit=has_one_unit)
+            x = step.apply(rows.x, PLAIN)
+            rows = replace(rows, x=x, of_all_rows=step.moments_after(rows, x), has_one_unit=has_one_unit)
     return InputSteps((*steps, Scaling.fit(settings, rows))), scale_name(scale_for(settings.scale, rows))
 
 
@@ -83,6 +86,23 @@ class InputSteps:
         return all(step.keeps_columns for step in self.steps)
 
     @property
+    def columns(self) -> ColumnEncoding | None:
+        return self.steps[0] if isinstance(self.steps[0], ColumnEncoding) else None
+
+    @property
+    def sources(self) -> np.ndarray:
+        """The raw column of each value in z, if they `keep_columns`."""
+        return self.columns.sources if self.columns else np.arange(self.width)
+
+    @property
+    def have_learnt(self) -> bool:
+        """From the targets, so that the rows which taught them may not judge."""
+        return bool(self.columns and self.columns.has_learnt)
+
+    def for_prediction(self) -> "InputSteps":
+        return InputSteps(tuple(step.for_prediction() for step in self.steps))
+
+    @property
     def geometry(self) -> Geometry | None:
         return next((step.geometry for step in self.steps if isinstance(step, Convolution)), None)
 
@@ -109,10 +129,12 @@ class InputSteps:
 
     def distance(self, other: "InputSteps") -> float:
         """About the largest change of a z near 1 that taking the other steps would make."""
-        own, theirs = ([part for step in one.steps for part in vars(step).values()] for one in (self, other))
+        own, theirs = ([part for step in one.steps for part in step.arrays.values()] for one in (self, other))
         if [part.shape for part in own] != [part.shape for part in theirs]:
             return np.inf
-        earlier = [abs(a - b).max() / (abs(a).max() or 1) for a, b in zip(own[:-2], theirs, strict=False)]
+        earlier = [
+            abs(a - b).max(initial=0) / (abs(a).max(initial=0) or 1) for a, b in zip(own[:-2], theirs, strict=False)
+        ]
         return float(max([*earlier, *(abs(own[-2] - theirs[-2]) + abs(own[-1] - theirs[-1])) / self.scaling.scale]))
 
     def equals_to_rounding(self, other: "InputSteps") -> bool:

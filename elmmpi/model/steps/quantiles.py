@@ -13,6 +13,8 @@ from elmmpi.linalg.backends.cpu import Backend
 from elmmpi.model.steps.step import Step, StepRows
 
 _LEVELS = np.array([NormalDist().cdf(z) for z in np.linspace(-3, 3, 31)])
+_SPREAD_KNOTS = 17
+"""More knots lie evenly among the distinct values, or a column that is nearly always 0 would have none in the rest."""
 _TEMPORARIES = 16
 
 
@@ -67,15 +69,15 @@ class Quantiles(Step):
         )
         return node("Add", value, node("Mul", node("Sub", x, start), slope))
 
-    def made_up_rows(self, normal: np.ndarray) -> np.ndarray:
+    def made_up_rows(self, normal: np.ndarray, moments: np.ndarray | None) -> np.ndarray:
         return np.column_stack(list(map(np.interp, normal.T, self.values, self.knots)))
 
     def woken(self, columns: np.ndarray, before: Moments, both: Moments) -> "Quantiles":
         """Their map becomes a straight line."""
         reach = 2 * (both.high - both.low)[columns, None] * np.linspace(-1, 1, self.knots.shape[1])
         knots, values = self.knots.copy(), self.values.copy()
-        knots[columns] = before.mean[columns, None] + reach
-        values[columns] = reach / both.spread_about(before.mean)[columns, None]
+        knots[np.flatnonzero(columns)] = before.mean[columns, None] + reach
+        values[np.flatnonzero(columns)] = reach / both.spread_about(before.mean)[columns, None]
         return Quantiles(knots, values)
 
     def __str__(self) -> str:
@@ -87,7 +89,8 @@ def _fitted_column(x: np.ndarray, weight: np.ndarray, low: float, high: float) -
     distinct, which = np.unique(np.append(x, [low, high]), return_inverse=True)
     shares = np.maximum(np.bincount(which[:-2], weight, len(distinct)), weight.min())
     ends = np.cumsum(shares)
-    chosen = np.array([0, *np.searchsorted(ends, _LEVELS * ends[-1]), len(distinct) - 1])
+    spread = np.linspace(0, len(distinct) - 1, _SPREAD_KNOTS).round().astype(int)
+    chosen = np.sort([*np.searchsorted(ends, _LEVELS * ends[-1]), *spread])
     ranks = np.clip((ends - shares / 2)[chosen] / ends[-1], 1e-5, 1 - 1e-5)
     values = np.array(list(map(NormalDist().inv_cdf, ranks.tolist())))
     # Beyond the training range, z goes on for as far again and one more unit. So it stays in order, and bounded.

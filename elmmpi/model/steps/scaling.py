@@ -13,7 +13,7 @@ from elmmpi.data.summaries import Moments
 from elmmpi.linalg.backends.cpu import Backend
 from elmmpi.model.steps.step import Step, StepRows
 
-ScaleName = Literal["auto", "standard", "shared", "minmax", "none", "quantile"]
+ScaleName = Literal["auto", "standard", "shared", "minmax", "none", "quantile", "robust"]
 
 _LEAST_COLUMNS_TO_SHARE = 16
 
@@ -38,7 +38,9 @@ class Scaling(Step):
     def fit(cls, settings: Any, rows: StepRows) -> "Scaling":
         setting = scale_for(settings.scale, rows)
         return (
-            fixed_scaling("none", rows.x.shape[1]) if setting == "quantile" else column_scaling(setting, rows.moments)
+            fixed_scaling("none", rows.x.shape[1])
+            if setting in ("quantile", "robust")
+            else column_scaling(setting, rows.moments)
         )
 
     @property
@@ -64,7 +66,9 @@ class Scaling(Step):
         if name not in ("standard", "minmax"):
             return self
         unit = both.high - both.low if name == "minmax" else both.spread_about(before.mean)
-        return Scaling(self.offset, np.where(columns, unit, self.scale))
+        scale = self.scale.copy()
+        scale[np.flatnonzero(columns)] = unit[columns]
+        return Scaling(self.offset, scale)
 
 
 def scale_for(setting: ScaleName | ExplicitScale, rows: StepRows) -> ScaleName | ExplicitScale:

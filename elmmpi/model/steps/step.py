@@ -1,15 +1,30 @@
 """What every input step offers, and what it is fitted to."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from elmmpi.data.categories import Categories
+from elmmpi.data.kinds import ColumnKind
 from elmmpi.data.summaries import Moments
 from elmmpi.linalg.backends.cpu import Backend
+
+
+@dataclass(frozen=True)
+class TableFacts:
+    """About raw rows that may hold more than finite numbers."""
+
+    kinds: tuple[ColumnKind, ...]
+    categories: Mapping[int, Categories]
+    """By column, once they have been counted."""
+    fill: float | None
+    may_widen: bool
+    """Not where the config relies on the rows' shape."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +38,7 @@ class StepRows:
     """Of a raw row: as the dataset has it, and as the config gives it."""
     of_all_rows: Moments | None = None
     has_one_unit: bool = False
+    table: TableFacts | None = None
 
     @cached_property
     def moments(self) -> Moments:
@@ -34,12 +50,16 @@ class Step(ABC):
 
     name: ClassVar[str]
     keeps_columns: ClassVar[bool] = True
-    """Whether each of its results comes from the one input in that place."""
+    """Whether each input has a result in its own place, and every further result comes from one input too."""
 
     @classmethod
     @abstractmethod
     def fit(cls, settings: Any, rows: StepRows) -> Self | None:
         """None unless the `StepSettings` ask for it."""
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
 
     @property
     @abstractmethod
@@ -63,12 +83,23 @@ class Step(ABC):
     def onnx(self, node: Any, x: str, dtype: DTypeLike) -> str:
         """Add the same to a `Graph`, with nodes that onnxruntime has in float64 too."""
 
-    def made_up_rows(self, normal: np.ndarray) -> np.ndarray | None:
-        """Inputs like those that it was fitted to, from standard normal values, if it knows them."""
+    def moments_after(self, rows: StepRows, result: np.ndarray) -> Moments | None:
+        """Those that the next step should go by, unless they are those of its `result` for the sample."""
         return None
 
+    def for_prediction(self) -> Self:
+        """Without what only training rows need."""
+        return self
+
+    def made_up_rows(self, normal: np.ndarray, moments: np.ndarray | None) -> np.ndarray | None:
+        """Inputs like those that it was fitted to, from standard normal values, and any means and deviations."""
+        return None if moments is None else moments[0] + moments[1] * normal
+
     def woken(self, columns: np.ndarray, before: Moments, both: Moments) -> Self:
-        """For the flagged columns, which were constant `before` and vary now. It must map their old value as it did."""
+        """For the flagged columns, which were constant `before` and vary now. It must map their old value as it did.
+
+        They are its first inputs, and it may have more.
+        """
         return self
 
     def __str__(self) -> str:

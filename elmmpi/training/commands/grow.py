@@ -8,7 +8,7 @@ from elmmpi.base.wording import listing
 from elmmpi.model.neurons.groups import Group, extended, kind_of
 from elmmpi.parallel.team import Team
 from elmmpi.solvers.job import Run
-from elmmpi.training.commands.revision import match_groups, revise
+from elmmpi.training.commands.revision import listed_groups, match_groups, revise
 from elmmpi.training.config.schema import Config
 from elmmpi.training.context import Context
 from elmmpi.training.files.scanning import match_run, note_left_for_update
@@ -52,7 +52,9 @@ def _as_listed(config: Config, run: Run) -> Run:
                 "network's last group can grow. List the added neurons as a new group."
             )
     size = max(run.groups[last].size, matched[last].neurons if last in matched else 0)
-    return replace(run, groups=extended(_last_resized(run, size), new), declared=tuple(map(kind_of, config.network)))
+    return replace(
+        run, groups=extended(_last_resized(run, size), new), declared=tuple(map(kind_of, listed_groups(config, run)))
+    )
 
 
 def _last_resized(run: Run, size: int) -> tuple[Group, ...]:

@@ -17,10 +17,11 @@ from elmmpi.model.record import Training
 from elmmpi.model.steps.input_steps import InputSteps, StepSettings
 from elmmpi.parallel.team import Team
 from elmmpi.solvers.job import FileRecord, Run
+from elmmpi.training.commands.revision import listed_groups
 from elmmpi.training.config.schema import Config, differences
 from elmmpi.training.context import Context
-from elmmpi.training.defining import first_run, fitted_steps
-from elmmpi.training.files.scanning import FoundFiles, scan_files, training_files
+from elmmpi.training.defining import first_run, fitted_steps, with_categories
+from elmmpi.training.files.scanning import FoundFiles, Scanned, scan_files, training_files
 from elmmpi.training.flow import Result, carry_out, resumed_or_done
 from elmmpi.training.scoring import open_evaluations, validation_table
 from elmmpi.training.state.checkpoints import Checkpointer, open_run
@@ -58,8 +59,11 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
         files = training_files(context)
         if restart:
             checkpointer.checkpoint()
-        scanned = scan_files(context, files, checkpointer)
-        groups, steps = tuple(group for part in parts for group in part.groups), parts[0].steps
+        scanned = scan_files(
+            context, files, checkpointer, config.samples_many_rows or parts[0].training["scale"] == "quantile"
+        )
+        groups = tuple(group for part in parts for group in part.groups)
+        steps = next((part.source.run.encoding.steps for part in parts if part.source.snapshot), parts[0].steps)
         run = first_run(context, scanned, groups, (steps, parts[0].training["scale"]))
         fades = {int(file["digest"], 16): file.get("fade", 1.0) for file in parts[0].training["files"]}
         run = replace(run, files=tuple(file.faded(fades.get(file.digest, 1.0)) for file in run.files))
@@ -68,22 +72,14 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
                 f"The networks were trained on other data than the config lists: on {_data_of(parts[0])}, not on "
                 f"{listing(file.path for file in run.files)}. List their files, or bring them up to date with update."
             )
-        for part in parts:
-            before = {
-                key: part.training["settings"].get(key) for key in (f"data.{key}" for key in StepSettings.model_fields)
-            }
-            changes = differences(before, config.frozen())
-            if changes and not part.steps.equals_to_rounding(
-                fitted_steps(context, run.inputs, run.sample, run.row_shape)[0]
-            ):
-                raise InputError(f"The config does not fit {part.path}: {changes[0]}. Merge networks that share it.")
+        run = replace(run, declared=tuple(map(kind_of, listed_groups(config, replace(run, declared=())))))
+        found = FoundFiles.of(scanned)
+        run = _with_fitting_steps(context, _with_spared_rows(context, run, found, parts), scanned, parts)
         if stateless := [part.path for part in parts if part.source.snapshot is None]:
             context.console.note(f"No state was found for {listing(stateless)}, so its own tiles are computed too.")
         weights = tuple((label, factor) for label, factor in parts[0].training["class_weights"])
         pilots = next((part.pilots for part in parts if part.pilots), None)
         run = replace(run, encoding=replace(run.encoding, class_weights=weights), pilots=pilots)
-        found = FoundFiles.of(scanned)
-        run = _with_spared_rows(context, run, found, parts)
         evaluations = open_evaluations(context, run.signature)
         try:
             search = Judging(context, run, found).first_search(validation_table(evaluations))
@@ -94,9 +90,39 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
         return carry_out(context, checkpointer, run, search, sources, found, evaluations)
 
 
+def _with_fitting_steps(context: Context, run: Run, scanned: Scanned, parts: Sequence[_Part]) -> Run:
+    """The config must ask for those of the parts. Only a state has what they do to training rows."""
+
+    def afresh(**changes: object) -> InputSteps:
+        return fitted_steps(context, scanned, with_categories(context, run, scanned)[1], **changes)[0]
+
+    for part in parts:
+        before = {
+            key: part.training["settings"].get(key) for key in (f"data.{key}" for key in StepSettings.model_fields)
+        }
+        changes = differences(before, context.config.frozen())
+        if changes and not part.steps.equals_to_rounding(afresh().for_prediction()):
+            raise InputError(f"The config does not fit {part.path}: {changes[0]}. Merge networks that share it.")
+    if not run.encoding.steps.have_learnt or any(part.source.snapshot for part in parts):
+        return run
+    steps = InputSteps(
+        (afresh(scale="quantile" if run.scale == "quantile" else "auto").steps[0], *run.encoding.steps.steps[1:])
+    )
+    if not steps.for_prediction().equals_to_rounding(parts[0].steps):
+        raise InputError(
+            f"{parts[0].path} has learnt its categories from other rows than these, so merging it needs its state."
+        )
+    return replace(run, encoding=replace(run.encoding, steps=steps))
+
+
 def _with_spared_rows(context: Context, run: Run, found: FoundFiles, parts: Sequence[_Part]) -> Run:
     """Those that taught none of the layers. Mostly they are those that this run would spare itself."""
-    if not (learnt := [part for part in parts if any(group.learns_from_rows for group in part.groups)]):
+
+    def has_learnt(part: _Part) -> bool:
+        are_learnt = (group.is_made_of_rows or group.design.rule_share for group in part.groups)
+        return bool(part.pilots) or part.steps.have_learnt or any(are_learnt)
+
+    if not (learnt := list(filter(has_learnt, parts))):
         return run
     with suppress(NoJudges):
         run = Judging(context, run, found).with_spared_rows()

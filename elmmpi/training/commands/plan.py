@@ -180,7 +180,7 @@ def plan(config: Config, cluster: Cluster) -> Plan:
 def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> tuple[list[DataFile], Findings, Table]:
     """Scan a few blocks from all over the table."""
     alone = Team()
-    files = open_entry(alone, entry, config.task, like)
+    files = open_entry(alone, entry, config.task, like, config.data.missing)
     require_apart(Path(config.output.model), (path for file in files for path in file.paths))
     if hole := first_hole(files):
         Console(speaks=True).warn(f"train will refuse the data as it is now. {hole}")

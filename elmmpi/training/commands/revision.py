@@ -14,7 +14,7 @@ from elmmpi.parallel.pacing import paced
 from elmmpi.solvers.job import FileRecord, Run, Search
 from elmmpi.training.config.schema import Config
 from elmmpi.training.context import Context
-from elmmpi.training.defining import lacks_a_design, new_id, taught
+from elmmpi.training.defining import new_id
 from elmmpi.training.files.job_table import MissingRows
 from elmmpi.training.files.scanning import FoundFiles
 from elmmpi.training.flow import Result, carry_out, report_finished
@@ -22,9 +22,19 @@ from elmmpi.training.planning.sizing import problem_of, require_image_shapes, wi
 from elmmpi.training.scoring import open_evaluations, validation_table
 from elmmpi.training.state.checkpoints import Checkpointer
 from elmmpi.training.state.sources import Source
+from elmmpi.training.teaching import lacks_a_design, taught
 from elmmpi.training.tuning.judging_rows import Grouping, Judging, NoJudges, validation_stamp
 
 _MUCH_LARGER = 2
+
+
+def listed_groups(config: Config, run: Run) -> list[GroupSettings]:
+    """The config's. One that leaves its layer open stands for the earlier default, if the run has that."""
+    kinds = {*run.declared, *(kind_of(group.settings) for group in run.groups)}
+    return [
+        one.as_before() if kind_of(one.as_before()) in kinds and kind_of(one) not in kinds else one
+        for one in config.network
+    ]
 
 
 def match_groups(config: Config, run: Run) -> tuple[dict[int, GroupSettings], list[GroupSettings]]:
@@ -36,7 +46,7 @@ def match_groups(config: Config, run: Run) -> tuple[dict[int, GroupSettings], li
     free = {index: kind_of(group.settings) for index, group in enumerate(run.groups)}
     listed_before = Counter(run.declared)
     matched, new = {}, []
-    for settings in config.network:
+    for settings in listed_groups(config, run):
         kind = kind_of(settings)
         if (index := next((index for index in free if free[index] == kind), None)) is not None:
             matched[index] = settings
@@ -116,7 +126,7 @@ def _ready_to_draw(context: Context, run: Run, base: Source, found: FoundFiles) 
         sample = scan.findings().samples[0]
     if context.config.data.train.group:
         sample = Grouping(context, run.files, found.by_digest).of_sample(sample)
-    return taught(context, judging.with_spared_rows(), sample, is_first=False)
+    return taught(context, judging.with_spared_rows(), sample)
 
 
 def _search(

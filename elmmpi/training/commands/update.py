@@ -13,7 +13,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.wording import counted, listing
 from elmmpi.data.summaries import Moments, merged
 from elmmpi.linalg.backends.cpu import PLAIN
-from elmmpi.model.activations import is_radial
+from elmmpi.model.activations import RULE, is_radial
 from elmmpi.model.neurons.groups import Group, kind_of
 from elmmpi.model.steps.scaling import column_scaling
 from elmmpi.parallel.team import Team
@@ -153,7 +153,7 @@ def _with_woken_columns(context: Context, base: Source, new: Moments) -> Source:
     run, both = base.run, merged(base.run.inputs, new)
     if not (both and run.encoding.steps.keep_columns):
         return base
-    is_varying = ~both.constant
+    is_varying, both = ~both.constant, both.without_gaps()
 
     def named(flags: np.ndarray) -> str:
         names = run.column_info.inputs
@@ -166,10 +166,8 @@ def _with_woken_columns(context: Context, base: Source, new: Moments) -> Source:
     if not (columns := base.run.dormant & is_varying).any():
         return base
     context.console.note(f"Constant until now, and learnt from here on: {named(columns)}.")
-    if any(is_radial(group.design.activation) for group in run.groups):
-        context.console.warn(
-            "Gaussian neurons stay centred on the old value, so they learn little of it. Train afresh."
-        )
+    if any(is_radial(group.design.activation) or group.design.activation == RULE for group in run.groups):
+        context.console.warn("Gaussian neurons and rules suit the old value, so they learn little of it. Train afresh.")
     steps = run.encoding.steps.woken(columns, run.inputs, both, run.scale)
     inputs = run.inputs.with_columns_of(both, columns)
     run = replace(run, encoding=replace(run.encoding, steps=steps), inputs=inputs, dormant=base.run.dormant & ~columns)
@@ -180,6 +178,7 @@ def _with_woken_columns(context: Context, base: Source, new: Moments) -> Source:
 def _warn_if_far(context: Context, run: Run, new: Moments) -> None:
     scaling = column_scaling("standard", run.inputs) if run.encoding.steps.earlier else run.encoding.steps.scaling
     before, now = (abs(scaling.apply(np.array([rows.low, rows.high]), PLAIN)).max(axis=0) for rows in (run.inputs, new))
+    now[np.flatnonzero(np.array(run.column_info.kinds, str) == "category")] = 0
     # A column that hardly varied, such as a pixel in a corner, is held to the reach of a usual one.
     if (far := np.flatnonzero(now > _FAR * np.maximum(before, np.median(before)))).size:
         worst = far[np.argmax(now[far])]

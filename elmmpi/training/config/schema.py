@@ -7,12 +7,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from elmmpi.base.errors import InputError
-from elmmpi.base.settings import Auto, Count, Name, Number, Ridge, Section, Task, as_list
+from elmmpi.base.settings import Auto, Count, Missing, Name, Number, Ridge, Section, Task, as_list
 from elmmpi.data.entries import DataEntry
 from elmmpi.linalg.backends.devices import Device
 from elmmpi.model.neurons.groups import GroupSettings
 from elmmpi.model.steps.input_steps import StepSettings
 
+EARLIER_DEFAULTS = "the earlier defaults"
+"""The key under which a request has them. A request without it was made under them."""
 _ADDED_KEYS = {
     **{f"data.{key}": field.default for key, field in StepSettings.model_fields.items()},
     "data.train.group": None,
@@ -26,7 +28,7 @@ class Data(StepSettings):
     train: DataEntry
     validation: DataEntry | None = None
     test: DataEntry | None = None
-    missing: Literal["error", "skip"] = "error"
+    missing: Missing = "auto"
     hold_out: Literal["spread", "last"] = "spread"
 
     @property
@@ -175,6 +177,10 @@ class Config(Section):
         return any(group.init == "auto" for group in self.network)
 
     @property
+    def samples_many_rows(self) -> bool:
+        return self.has_pilots or self.data.scale == "quantile"
+
+    @property
     def image_shape(self) -> tuple[int, ...] | None:
         """For a convolution."""
         shapes = {group.image_shape for group in self.network if group.image_shape}
@@ -200,10 +206,20 @@ class Config(Section):
         settings["data.validation"] = validation and validation.model_dump(mode="json", exclude={"group"})
         settings |= {"data.train.group": self.data.train.group, "data.hold_out": self.data.hold_out}
         settings |= {f"solver.{key}": value for key, value in self.solver.model_dump(mode="json").items()}
-        for index, group in enumerate(self.network):
-            prefix = f"network.{index}" if index else "network"
-            settings |= {f"{prefix}.{key}": value for key, value in group.model_dump(mode="json").items()}
-        return settings
+        return settings | self._network_keys()
+
+    def earlier_defaults(self) -> dict[str, Any]:
+        """What the keys that it leaves open meant until release 0.2.0."""
+        now, before = self._network_keys(), self.as_before()._network_keys()
+        missing = {} if "missing" in self.data.model_fields_set else {"data.missing": "error"}
+        return missing | {key: value for key, value in before.items() if value != now[key]}
+
+    def as_before(self) -> "Config":
+        return self.model_copy(update={"network": tuple(group.as_before() for group in self.network)})
+
+    def _network_keys(self) -> dict[str, Any]:
+        groups = ((f"network.{at}" if at else "network", group) for at, group in enumerate(self.network))
+        return {f"{name}.{key}": value for name, one in groups for key, value in one.model_dump(mode="json").items()}
 
 
 def default_state_folder(model: Path) -> Path:
@@ -213,7 +229,9 @@ def default_state_folder(model: Path) -> Path:
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """One phrase for each key whose value has changed. A key that an earlier release did not record had its default."""
-    before = _ADDED_KEYS | before
+    earlier = {} if EARLIER_DEFAULTS in before else now.get(EARLIER_DEFAULTS, {})
+    before = {key: value for key, value in (_ADDED_KEYS | before).items() if (key, value) not in earlier.items()}
+    before.pop(EARLIER_DEFAULTS, None)
 
     def shown(value: Any) -> str:
         if isinstance(value, list) and len(value) == 1:

@@ -56,6 +56,7 @@ class _Unread:
     rows: int
     width: int
     y_width: int = 1
+    takes_gaps: bool = False
 
     def open(self) -> Never:
         raise AssertionError(f"{self.path} was not to be read")

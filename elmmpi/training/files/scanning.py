@@ -14,6 +14,7 @@ from elmmpi.data.data_file import DataFile, require_complete
 from elmmpi.data.entries import FilePair, list_files, open_entry, open_files
 from elmmpi.data.scan import Findings, Scan
 from elmmpi.data.signature import Signature
+from elmmpi.data.summaries import Moments
 from elmmpi.data.table import Table
 from elmmpi.parallel.pacing import paced
 from elmmpi.solvers.job import FileRecord, Run
@@ -30,6 +31,12 @@ class Scanned:
     findings: Findings
     read_seconds: float = 0.0
     """That a row took, on one rank."""
+
+    @property
+    def moments(self) -> Moments:
+        """There must be a row."""
+        assert self.findings.inputs
+        return self.findings.inputs
 
     def timed(self, context: Context) -> Context:
         return replace(context, machine=replace(context.machine, read_seconds=self.read_seconds))
@@ -61,14 +68,18 @@ def scan_files(
             report(done)
         seconds = team.broadcast(time.monotonic() - began)
         findings = scan.findings()
-    if touched := team.on_root(lambda: [file.path for file in files if stamp(file.paths) != file.stamp]):
-        raise InputError(f"{listing(touched)} changed or vanished during the scan. Run again once it is complete.")
+    require_untouched(context, files)
     records = [
         FileRecord(file.path, file.y_path, file.stamp, file.rows, findings.content(index))
         for index, file in enumerate(files)
     ]
     read = table.rows - (spans.total(before.rows) if before else 0)
     return Scanned(files, records, findings, seconds * team.size / max(read, 1))
+
+
+def require_untouched(context: Context, files: Sequence[DataFile]) -> None:
+    if touched := context.team.on_root(lambda: [file.path for file in files if stamp(file.paths) != file.stamp]):
+        raise InputError(f"{listing(touched)} changed or vanished during the scan. Run again once it is complete.")
 
 
 def _take_up(
@@ -99,13 +110,15 @@ def require_distinct(records: Sequence[FileRecord]) -> None:
 
 
 def require_rows(context: Context, records: Sequence[FileRecord]) -> None:
-    """Say how many rows were skipped, and refuse if none is left."""
+    """Say how many rows were skipped and how many gaps are filled, and refuse if none is left."""
     skipped, names = sum(record.content.skipped for record in records), listing(record.path for record in records)
     if not any(record.content.kept for record in records):
         cause = "missing values" if skipped == sum(record.rows for record in records) else "weight 0"
         raise InputError(f"{names}: no rows are left, because all have {cause}.")
     if skipped:
         context.console.note(f"Skipped {counted(skipped, 'row')} with missing values in {names}.")
+    if gaps := sum(record.content.gaps for record in records):
+        context.console.note(f"Filling {counted(gaps, 'gap')} in the inputs of {names}.")
 
 
 @dataclass
@@ -129,7 +142,8 @@ class FoundFiles:
 
 def training_files(context: Context) -> list[DataFile]:
     """For a first run: everything that the config lists must be there."""
-    return _usable(context, open_entry(context.team, context.config.data.train, context.config.task))
+    data = context.config.data
+    return _usable(context, open_entry(context.team, data.train, context.config.task, missing=data.missing))
 
 
 def listed_files(
@@ -150,7 +164,8 @@ def listed_files(
 
 def open_pairs(context: Context, pairs: Sequence[tuple[str, str]], like: Signature | None) -> list[DataFile]:
     config = context.config
-    return _usable(context, open_files(context.team, pairs, config.data.train, config.task, like))
+    files = open_files(context.team, pairs, config.data.train, config.task, like, missing=config.data.missing)
+    return _usable(context, files)
 
 
 def aliases(context: Context, home: str, record: FileRecord) -> list[FilePair]:

@@ -80,7 +80,9 @@ def seconds(layout: Layout, machine: Machine, output: Output) -> dict[str, float
     phases = {
         "start": _START_SECONDS + 0.1 * math.log2(layout.ranks),
         "scan": reading,
-        "pilots": problem.pilots.seconds(layout.ranks, machine.flops / machine.threads) if problem.pilots else 0.0,
+        "pilots": problem.pilots.seconds(layout.ranks, machine.threads, machine.flops / machine.threads)
+        if problem.pilots
+        else 0.0,
         "stream": max(_streaming(layout, machine, products + reading / 2), reading),
         "tune": problem.trials * _solving(layout, machine, problem.solve_flops + substitution + scoring),
         "solve": problem.solves * solving,

@@ -157,7 +157,8 @@ class Layout:
             arrays = self._array_bytes(0, moving) + (self._device_bytes if self.device != "gpu" else 0.0)
         training = max(bookkeeping + arrays, problem.pilots.memory if problem.pilots else 0)
         values = max(self.h_values if self.device == "cpu" else 0, problem.pilots.h_values if problem.pilots else 0)
-        return int(self.sizes.program_bytes + compiler_bytes(values) + reading + training)
+        libraries = compiler_bytes(values) + (problem.pilots.library_bytes if problem.pilots else 0)
+        return int(self.sizes.program_bytes + libraries + reading + training + 3 * problem.step_bytes)
 
     @property
     def gpu_memory(self) -> int:
@@ -219,7 +220,7 @@ class Layout:
         values = min(problem.rows * width, most_sampled_values(width, bool(problem.pilots))) + 128 * problem.inputs
         values += 4 * min(problem.rows, most_scored_rows(problem.outputs)) * problem.outputs if problem.trials else 0
         values += problem.progress_values
-        return _SMALL_FILES_BYTES + 8 * (values + problem.neurons * (2 * problem.outputs + 2))
+        return _SMALL_FILES_BYTES + problem.step_bytes + 8 * (values + problem.neurons * (2 * problem.outputs + 2))
 
 
 def choose_layout(

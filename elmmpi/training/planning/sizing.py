@@ -25,6 +25,7 @@ from elmmpi.training.config.schema import Config
 from elmmpi.training.planning.layout import Layout
 
 _USUAL_TRIALS = 5
+_USUAL_MORE_VALUES = {"category": 12, "date": 3}
 _CHEAP_TO_FACTOR = 3000
 _OUTPUT_WORDS = {"classification": "class", "regression": "target", "multilabel": "label"}
 
@@ -85,10 +86,11 @@ def first_problem(config: Config, files: Sequence[DataFile], outputs: int) -> Pr
     require_image_shapes(extended([], config.network), first.row_shape, bool(config.data.convolve))
     rows, geometry = sum(file.rows for file in files), possible_geometry(config, first.row_shape)
     width = max(geometry.width if geometry else 0, 0 if config.data.convolve else first.width)
+    width += sum(_USUAL_MORE_VALUES.get(kind, 0) for kind in first.x.kinds)
     for group in (group for group in config.network if isinstance(group.init, GivenNeurons)):
         read_neurons(group, slice(0, 1), None if geometry and not config.data.convolve else width)
     sample = Sample(np.empty((1, 3)), np.empty((1, first.width)), thinned(np.empty((1, first.y.width))), is_large=True)
-    pilots = PilotCost(min(rows, sample.capacity), first.width, width) if config.has_pilots else None
+    pilots = PilotCost(min(rows, sample.capacity), rows, first.width, width) if config.has_pilots else None
     keeps_state = config.output.state_folder is not None
     flops = activation_flops([(group.activation, group.neurons) for group in config.network], config.layout.device)
     problem = Problem(
@@ -104,9 +106,9 @@ def problem_of(config: Config, run: Run) -> Problem:
 
 def _sizes_of(config: Config, run: Run) -> Problem:
     steps, keeps_state = run.encoding.steps, config.output.state_folder is not None
-    sizes = [((group.learnt or group.settings).activation, group.size) for group in run.groups]
     problem = Problem(run.rows, run.neurons, steps.width, run.encoding.outputs, keeps_state, geometry=steps.geometry)
-    return replace(problem, activation_flops=activation_flops(sizes, config.layout.device))
+    step_bytes = sum(part.nbytes for part in steps.columns.arrays.values()) if steps.columns else 0
+    return replace(problem, activation_flops=activation_flops(run.shape, config.layout.device), step_bytes=step_bytes)
 
 
 def holds_out(config: Config, size: int) -> bool:

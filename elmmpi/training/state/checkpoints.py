@@ -16,7 +16,7 @@ from elmmpi.model.record import Request
 from elmmpi.parallel.pacing import paced
 from elmmpi.parallel.team import Team
 from elmmpi.solvers.job import Factoring, Job
-from elmmpi.training.config.schema import Config
+from elmmpi.training.config.schema import EARLIER_DEFAULTS, Config
 from elmmpi.training.context import Context, open_context
 from elmmpi.training.planning.limits import require_writable_outputs
 from elmmpi.training.state.folder import Manifest, ScanRecord, Snapshot, StateFolder, Unfinished, to_plain
@@ -183,4 +183,5 @@ def open_run(
 
 def request_for(config: Config, arguments: Request) -> Request:
     files = config.data.train.model_dump(mode="json", include={"file", "y_file"})
-    return arguments | config.deciding() | {f"data.train.{key}": files[key] for key in files}
+    files = {f"data.train.{key}": files[key] for key in files}
+    return arguments | config.deciding() | files | {EARLIER_DEFAULTS: config.earlier_defaults()}

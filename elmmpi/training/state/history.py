@@ -14,7 +14,7 @@ from elmmpi.data.summaries import Content
 from elmmpi.linalg.tiles.bundle import Damaged
 from elmmpi.model.model_file import read_outline
 from elmmpi.model.record import Request, without_folders
-from elmmpi.solvers.job import FileRecord
+from elmmpi.solvers.job import FileRecord, Run
 from elmmpi.training.config.schema import Config, differences
 from elmmpi.training.context import Context
 from elmmpi.training.files.scanning import aliases, listed_files, match_files, note_left_for_update
@@ -198,8 +198,8 @@ def starting_point(context: Context, checkpointer: Checkpointer, origin: Path | 
 
 def require_same_settings(context: Context, base: Source) -> None:
     settings = context.config.frozen()
-    if settings["data.missing"] == "skip":
-        del settings["data.missing"]  # a run that refused missing values has none in its sums
+    if _suits(settings["data.missing"], base.run):
+        del settings["data.missing"]
     for key in ("data.train.x", "data.train.transposed"):
         if base.run.settings.get(key) is None:
             del settings[key]  # what was found from the files may be spelt out, and the files are held against it
@@ -208,6 +208,15 @@ def require_same_settings(context: Context, base: Source) -> None:
             f"The config does not fit the trained network: {'; '.join(changes)}. Its sums depend on that, so put it "
             "back, or start afresh with train --restart."
         )
+
+
+def _suits(missing: str, run: Run) -> bool:
+    """Whether the run's files give the same rows under that setting."""
+    if missing == "fill" and not run.column_info.takes_gaps:
+        return False
+    if any(file.content.gaps for file in run.files):
+        return missing in ("auto", "fill")
+    return missing == "skip" or run.settings["data.missing"] != "skip"
 
 
 def own_state(context: Context, checkpointer: Checkpointer) -> Source:

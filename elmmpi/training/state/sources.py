@@ -44,12 +44,12 @@ class Source:
         assert self.snapshot
         return self.snapshot.job.run
 
-    def hidden(self, start: int, stop: int) -> np.ndarray:
-        """(d + 1, k): the weights of some of its neurons, above their biases."""
+    def hidden(self, start: int, stop: int, height: int) -> np.ndarray:
+        """Some of its neurons, packed."""
         if self.snapshot:
-            return self.snapshot.bundle.read("hidden", slice(0, self.run.encoding.steps.width + 1), slice(start, stop))
+            return self.snapshot.bundle.read("hidden", slice(0, height), slice(start, stop))
         assert self.model
-        return read_hidden(self.model, start, stop)
+        return read_hidden(self.model, start, stop).packed(np.empty((height, stop - start)))
 
 
 def training_record(path: Path, outline: ModelOutline) -> Training:
@@ -89,6 +89,8 @@ class StoredFile:
     first: int
     rows: int
     path: str
+    takes_gaps: bool = True
+    """They were checked before they were stored."""
 
     @property
     def width(self) -> int:
@@ -142,8 +144,9 @@ class _Kept(Bundle):
 def pruned(snapshot: Snapshot, neurons: np.ndarray) -> Snapshot:
     """Its run is the same in all but the sizes of its groups, so only a solve may be made from it."""
     job, run, side = snapshot.job, snapshot.job.run, snapshot.job.side_sums
-    sizes = np.diff(np.searchsorted(neurons, np.cumsum([0, *(group.size for group in run.groups)]))).tolist()
-    groups = tuple(group.resized(size) for group, size in zip(run.groups, sizes, strict=True) if size)
+    parts = [part for group in run.groups for part in group.parts()]
+    sizes = np.diff(np.searchsorted(neurons, np.cumsum([0, *(part.size for part in parts)]))).tolist()
+    groups = tuple(part.resized(size) for part, size in zip(parts, sizes, strict=True) if size)
     side = SideSums(side.shift[neurons], side.cross[neurons] if len(side.cross) else side.cross, side.totals)
     lost = job.subtracted and (job.subtracted[0], job.subtracted[1] * len(neurons) / run.neurons, *job.subtracted[2:])
     job = replace(job, run=replace(run, groups=groups), side_sums=side, subtracted=lost)

@@ -296,8 +296,10 @@ class Judging:
         else:
             keys, with_its_like = self._copies.keyed(spans.of_members(places.tolist())).keys, self._copies.with_copies
         chosen: dict[object, int] = {}
+        has_taught = self._run.untaught != [(0, self._run.rows)]  # then a class that was spared has other rows too
         for label, own in tried.items():
-            if len(np.unique(own_keys := keys[np.searchsorted(places, own)])) > 1:
+            own_keys = keys[np.searchsorted(places, own)]
+            if len(np.unique(own_keys)) >= (1 if has_taught and label in lacking else 2):
                 chosen[label] = int(own[own_keys.argmin() if label in lacking else own_keys.argmax()])
         added, removed = (
             with_its_like(spans.of_members(chosen[label] for label in part if label in chosen))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from tests.support import classes
+from tests.support import classes, code
 
 X, Y = classes(45, inputs=6)
 
@@ -26,7 +26,7 @@ def test_parquet_has_types_categories_and_an_index(desk):
     assert (desk.read("X") == np.column_stack([X[:, 0], X[:, 0] <= 0, X[:, 0] > 0, X[:, 1] > 0])).all()
     assert repr(desk.read("y").tolist()) == repr(Y.tolist())
     table.assign(a=np.where(np.arange(45) == 44, np.nan, 1)).to_parquet(desk.folder / "t.parquet")
-    desk.convert("--y", "y", source="t.parquet").refused("row 44", "(a) is empty")
+    desk.convert("--y", "y", "--missing", "error", source="t.parquet").refused("row 44", "(a) is empty")
 
 
 @pytest.mark.parametrize("zero_based", [False, True])
@@ -108,4 +108,4 @@ def test_a_nul_byte_in_a_name_and_text_among_pixels_crash_nothing(work):
     np.save(work.folder / "images.npy", np.arange(40).reshape(10, 2, 2) % 3)
     work.command("convert", "images.npy", "--text", 0, "--out", "t.h5").ok()
     with h5py.File(work.folder / "t.h5") as file:
-        assert file["X"][0].tolist() == [1, 0, 0, 1, 2, 0]
+        assert file["X"][0].tolist() == [code("0"), 1, 2, 0]

@@ -2,7 +2,9 @@
 
 import csv
 import json
+import shutil
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,12 +13,12 @@ from hypothesis import strategies as st
 
 import elmmpi
 from elmmpi.data.convert.converted_file import Split
-from tests.support import classes
+from tests.support import ROOT, classes, code
 
 X, Y = classes(80, inputs=3, labels=("=1+1", "01", "1"))
 COLOURS = np.array(["red", "blue"] * 39 + ["red", "green"])
 TABLE = pd.DataFrame({"id": [f"{row:03}" for row in range(80)], "a": X[:, 0], "colour": COLOURS, "y": Y, "b": X[:, 1]})
-ONE_HOT = np.column_stack([X[:, 0], COLOURS[:, None] == ["blue", "green", "red"], X[:, 1]])
+RAW = np.column_stack([X[:, 0], list(map(code, COLOURS)), X[:, 1]])
 
 
 def save(desk, table, name="new.csv", **options):
@@ -41,16 +43,16 @@ def trained(desk, small_blocks):
     return desk
 
 
-def test_a_category_in_the_last_row_gets_its_column(trained):
-    assert trained.reference().distance(ONE_HOT, Y) < 1e-9
-    assert elmmpi.load(trained.model).input_names == ("a", "colour=blue", "colour=green", "colour=red", "b")
+def test_a_column_keeps_its_name_and_the_model_is_the_optimum(trained):
+    assert trained.reference().distance(RAW, Y) < 1e-9
+    assert elmmpi.load(trained.model).input_names == ("a", "colour", "b")
 
 
 def test_later_tables_get_the_same_columns(trained):
-    expected, later = trained.reference().scores(ONE_HOT[:3]), TABLE[:3].iloc[:, ::-1].rename(columns={"a": "A "})
+    expected, later = trained.reference().scores(RAW[:3]), TABLE[:3].iloc[:, ::-1].rename(columns={"a": "A "})
     save(trained, later, sep=";", decimal=",")
     trained.convert("--like", "t.h5", source="new.csv", out="u.h5").ok()
-    assert np.array_equal(trained.read("X", "u.h5"), ONE_HOT[:3]) and (trained.read("y", "u.h5") == Y[:3]).all()
+    assert np.array_equal(trained.raw("u.h5"), RAW[:3]) and (trained.read("y", "u.h5") == Y[:3]).all()
     save(trained, later.drop(columns="y")[:1], "one.csv")
     save(trained, TABLE[:3].drop(columns="y"), "bare.csv", header=False)
     for source, key in (("new.csv", "id"), ("u.h5", "id"), ("one.csv", "id"), ("bare.csv", "0")):
@@ -59,7 +61,7 @@ def test_later_tables_get_the_same_columns(trained):
         np.testing.assert_allclose(scores(columns), expected[: len(columns[key])], atol=1e-12)
     np.testing.assert_allclose(elmmpi.load(trained.model).scores(TABLE[:3].iloc[:, ::-1]), expected, atol=1e-12)
 
-    error = np.mean(trained.reference().classes[trained.reference().scores(ONE_HOT).argmax(axis=1)] != Y)
+    error = np.mean(trained.reference().classes[trained.reference().scores(RAW).argmax(axis=1)] != Y)
     assert json.loads(trained.command("evaluate", "model.h5", "t.csv", "--json").ok().out)["error"] == error
     assert set(predicted(trained, "t.csv")["prediction"]) == {"'=1+1", "'01", "1"}
     trained.command("evaluate", "model.h5", "one.csv").refused("no target")
@@ -82,15 +84,18 @@ def test_a_table_without_a_header_is_refused_where_it_could_lack_either_the_id_o
     assert desk.read("X", "u.h5").tolist() == [[20, 30], [50, 60]]
 
 
-def test_an_unseen_category_is_refused_skipped_or_taken_for_the_commonest(trained):
+def test_an_unseen_category_is_pooled_refused_skipped_or_taken_for_the_commonest(trained):
     save(trained, TABLE[:3].assign(colour=["red", "Blue", "red"]))
+    said = trained.command("predict", "model.h5", "new.csv", "--out", "p.csv").ok().err
+    assert "1 cell with a new or rare category, pooled: colour (1)" in said
+    rare = trained.reference().scores(np.where(np.arange(9).reshape(3, 3) == 4, code("green"), RAW[:3]))
+    np.testing.assert_allclose(scores(predicted(trained, "new.csv")), rare, atol=1e-12)
     words = "line 3, column 2 (colour) is 'Blue'", "Did you mean 'blue'?", "--unseen"
-    trained.command("predict", "model.h5", "new.csv", "--out", "p.csv").refused(*words)
+    trained.command("predict", "model.h5", "new.csv", "--unseen", "error", "--out", "p.csv").refused(*words)
+    trained.convert("--like", "t.h5", "--unseen", "error", source="new.csv", out="u.h5").refused(*words)
     assert np.isnan(scores(predicted(trained, "new.csv", "--unseen", "skip"))[:, 0]).tolist() == [False, True, False]
-    red = trained.reference().scores(ONE_HOT[:3] * [1, 0, 0, 0, 1] + [0, 0, 0, 1, 0])
+    red = trained.reference().scores(RAW[:3] * [1, 0, 1] + [0, code("red"), 0])
     np.testing.assert_allclose(scores(predicted(trained, "new.csv", "--unseen", "commonest")), red, atol=1e-12)
-    with pytest.raises(ValueError, match="'Blue' in row 1"):
-        elmmpi.load(trained.model).predict(pd.read_csv(trained.folder / "new.csv"))
 
 
 def test_a_model_without_names_takes_a_table_by_position_but_does_not_guess(work):
@@ -112,7 +117,7 @@ def test_several_files_and_a_split_keep_rows_together(desk, small_blocks):
         desk.convert("--y", 3, "--drop", 0, "--test-fraction", 0.25, "--seed", seed, source="t?.csv").ok()
         train, test = (desk.read(f"{part}dropped/id").astype(int) for part in ("", "test/"))
         assert len(test) == 20 and sorted([*train, *test]) == list(range(80))
-        assert np.array_equal(desk.read("test/X"), ONE_HOT[test]) and (desk.read("y") == Y[train]).all()
+        assert np.array_equal(desk.raw(name="test/X"), RAW[test]) and (desk.read("y") == Y[train]).all()
         found.append(test.tolist())
     assert found[0] == found[1] != found[2]
 
@@ -128,7 +133,7 @@ def test_a_split_has_its_share_however_the_rows_arrive(fraction, seed, cut):
 @pytest.mark.parametrize(
     ("text", "words", "phrase"),
     [
-        ("a,y\n" + "".join(f"w{row},1\n" for row in range(1001)), ["--y", "y"], "more than 1,000 categories"),
+        ("a,y\n" + "".join(f"w{row},1\n" for row in range(1001)), ["--y", "y"], "no input besides a"),
         ("a,y\n" + "".join(f"1,w{row}\n" for row in range(20_001)), ["--y", "y"], "more than 20,000 different labels"),
         ("1 300000:1\n", [], "the limit is 200,000"),
         ("a,y\n1,2\n", ["--y", "z"], "no column 'z'"),
@@ -153,7 +158,7 @@ def test_a_kept_column_that_is_an_input_too_comes_as_it_is_written(desk, remark)
     desk.write((desk.folder / "t.csv").read_text() + remark, "new.csv")
     columns = predicted(desk, "new.csv", "--keep", "a", "--verbatim")
     assert list(columns["a"]) == codes
-    expected = desk.reference().scores(np.column_stack([np.array(codes, float), ONE_HOT[:, 1:]]))
+    expected = desk.reference().scores(np.column_stack([np.array(codes, float), RAW[:, 1:]]))
     np.testing.assert_allclose(np.array(columns["score_01"], float), expected[:, 0], atol=1e-12)
 
 
@@ -170,9 +175,33 @@ def test_a_label_past_the_limit_is_refused_with_its_line(desk):
     desk.convert("--y", "y", "--drop", "id").refused("line 52", "1,200 characters")
 
 
-def test_a_category_that_an_older_recipe_has_in_quotes_is_still_known(desk):
-    save(desk, TABLE.assign(colour=[f'"{colour}"' for colour in COLOURS]), "t.csv")
-    desk.convert("--y", "y", "--drop", "id").ok()
-    save(desk, TABLE)
-    desk.convert("--like", "t.h5", source="new.csv", out="u.h5").ok()
-    np.testing.assert_allclose(desk.read("X", "u.h5"), ONE_HOT)
+@pytest.fixture
+def older(desk):
+    """With a table that release 0.2.0 converted, and its model."""
+    for name in ("table.csv", "table.h5", "table-model.h5"):
+        shutil.copy(ROOT / "tests/samples/release-0.2.0/images" / name, desk.folder / name.replace("table-", ""))
+    return desk
+
+
+def test_a_one_hot_table_of_an_earlier_release_trains_and_takes_later_tables(older):
+    older.write("id;size;colour\n1;2.5;red\n2;0.5;green\n").convert("--like", "table.h5").ok()
+    assert older.raw().tolist() == [[1, 2.5, 0, 0, 1], [2, 0.5, 0, 1, 0]]
+    later = pd.read_csv(older.folder / "t.csv", sep=";")
+    for _ in ("its own model", "a new one"):
+        expected = older.reference().scores(older.raw())[:, 0]
+        np.testing.assert_allclose(np.array(predicted(older, "t.csv")["prediction"], float), expected, atol=1e-12)
+        np.testing.assert_allclose(elmmpi.load(older.model).predict(later), expected, atol=1e-12)
+        older.config("table.h5", task="regression").train()
+    older.write("id;size;colour\n1;2.5;pink\n").convert("--like", "table.h5").refused("'pink'", "--unseen")
+    older.convert("--like", "table.h5", "--unseen", "commonest").ok()
+    assert older.raw().tolist() == [[1, 2.5, 1, 0, 0]]
+    older.write("id;size;colour\n1;;red\n").convert("--like", "table.h5").refused("(size) is empty")
+    with pytest.raises(ValueError, match="is 'pink'"):
+        elmmpi.load(older.model).predict(later.assign(colour="pink"))
+
+
+def test_a_category_that_an_older_recipe_has_in_quotes_is_still_known(older):
+    with h5py.File(older.folder / "table.h5", "r+") as file:
+        file["X_recipe"] = np.bytes_(file.pop("X_recipe")[()].replace(b'"red"', rb'"\"red\""'))
+    older.write("id;size;colour\n1;2.5;red\n").convert("--like", "table.h5").ok()
+    assert older.raw().tolist() == [[1, 2.5, 0, 0, 1]]

@@ -25,7 +25,7 @@ def test_every_form_and_command_is_exact_on_the_device(work, strictly, device, r
     layout = {"tile_size": 7, "chunk_rows": 400, "device": device}
     work.config(solver={}, layout=layout, data__test="a.h5", network=network)
     both, mixed = "--set data.train.file=?.h5", "--set solver.precision=mixed --set solver.ridge=1"
-    wide = "--set 'network={neurons: 260}' --set layout.tile_size=60"
+    wide = "--set 'network={neurons: 260, init: normal}' --set layout.tile_size=60"
     iterative = f"{both} --set solver.method=iterative --set layout.sample_rows=400"
     strictly(
         ranks,

@@ -7,8 +7,9 @@ from sklearn.linear_model import Ridge
 import elmmpi
 from elmmpi.data import table
 from elmmpi.model.neurons.designs import Design, is_taught
+from elmmpi.model.neurons.groups import GroupSettings
 from elmmpi.parallel import launcher
-from elmmpi.training import defining
+from elmmpi.training import teaching
 from elmmpi.training.tuning import judging_rows
 from tests.support import classes, images, launch, python, targets
 
@@ -119,7 +120,7 @@ def test_a_plain_network_can_gain_learnt_groups_which_keep_its_steps(work, monke
     before, (x, _) = elmmpi.fit(work.config(task="regression").path), work.rows["a.h5"]
     groups = [{"neurons": 23}, {"neurons": 9, "init": "auto"}]
     work.config(task="regression", network=groups).run("grow").ok()
-    monkeypatch.setattr(defining, "PilotSearch", None)
+    monkeypatch.setattr(teaching, "PilotSearch", None)
     work.config(task="regression", network=[*groups, groups[1] | {"seed": 1}]).run("grow").ok()
     np.testing.assert_allclose(work.reference().hidden(x)[:, :23], before.transform(x), atol=1e-12)
     assert work.gradient() < 1e-9 and len(work.reference().weights) == 41
@@ -136,8 +137,8 @@ def test_rows_that_taught_the_layer_do_not_calibrate(work, monkeypatch, source, 
     if source == "held-out":
         monkeypatch.setattr(judging_rows, "MOST_ROWS_TO_CROSS_VALIDATE", 0)
     x, y = needle(147, inputs=8)
-    learn, seen = defining._learn, []
-    monkeypatch.setattr(defining, "_learn", lambda *given: seen.append(given[3].x) or learn(*given))
+    learn, seen = teaching._learn, []
+    monkeypatch.setattr(teaching, "_learn", lambda *given: seen.append(given[3].x) or learn(*given))
     work.data("a.h5", x := x.astype(np.float32), y)
     model = elmmpi.fit(work.config(task="regression", **AUTO | {"solver": {"form": form, "ridge": [0.1, 1]}}).path)
     found, h, taught = model.record["tuning"], work.reference().hidden(x), taught_rows(model, x)
@@ -205,3 +206,20 @@ def test_row_shards_on_unlike_processors_sum_the_same_neurons(work):
     work.config(task="regression", network__init="auto", layout__row_shards=2)
     launch(python(2, "-c", UNLIKE_PROCESSORS), work.folder).ok()
     assert design_of(elmmpi.load(work.model)).metric and work.gradient() < 1e-12
+
+
+def test_a_group_is_auto_unless_it_names_an_init_or_an_activation():
+    groups = [{}, {"gain": 2}, {"activation": "relu"}, {"init": "uniform"}, {"activation": "rule"}]
+    found = [(one.init, one.activation) for one in (GroupSettings(neurons=1, **keys) for keys in groups)]
+    assert found == [("auto", "auto"), ("auto", "auto"), ("normal", "relu"), ("uniform", "tanh"), ("auto", "rule")]
+
+
+@pytest.mark.parametrize("wild", [9999, -1e30])
+def test_one_wild_cell_does_not_blind_its_column(work, wild):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((2000, 4))
+    y = np.sin(x[:, 0]) + x[:, 1] * x[:, 2]
+    x[17, 1] = wild
+    work.data("a.h5", x[:400], y[:400])
+    model = elmmpi.fit(work.config(neurons=150, task="regression", **AUTO).path)
+    assert np.mean((model.predict(x[400:]) - y[400:]) ** 2) < 0.15 * y.var()

@@ -3,7 +3,7 @@ import pytest
 
 from elmmpi.data.summaries import Moments, Sample
 from elmmpi.model.neurons.designs import DataSummary, Design
-from elmmpi.model.neurons.pilot import Gradients, PilotRows, correlated, fit_pilot, widened
+from elmmpi.model.neurons.pilot import Gradients, PilotRows, PilotSums, correlated, widened
 from elmmpi.model.steps.scaling import fixed_scaling
 
 
@@ -24,8 +24,8 @@ def test_they_are_the_pilots_finite_differences_and_its_steps_on_columns_of_two_
     x[:, 3] = x[:, 3] > 0
     problem = problem_of(x, np.column_stack([np.sin(x[:, 0] + x[:, 1]), x[:, 2] * x[:, 3]]), 40)
     design = design_on(problem, np.ones(4))
-    weights = fit_pilot(problem, design).weights
-    found, neurons, x = Gradients.of(problem, design, weights), problem.drawn(design).layer.groups[0], x[:200]
+    weights = PilotSums(problem, problem.drawn(design)).outcome().weights
+    found, neurons, x = Gradients.of(problem, design, weights), problem.drawn(design).groups[0], x[:200]
 
     def scores(rows):
         return np.tanh(rows @ neurons.weights + neurons.bias) @ weights / abs(weights).max()
@@ -47,6 +47,6 @@ def test_a_column_that_a_pilot_cannot_see_comes_back():
     x = np.random.default_rng(2).standard_normal((1500, 12))
     problem = problem_of(x, np.sin(x[:, 0]) + 0.1 * x[:, 0] * x[:, 9])
     design = design_on(problem, np.eye(12)[0])
-    variances = widened(problem, design, fit_pilot(problem, design).weights).variances
+    variances = widened(problem, design, PilotSums(problem, problem.drawn(design)).outcome().weights).variances
     assert list(np.argsort(-variances)[:2]) == [0, 9]
     assert variances[9] > 10 * np.delete(variances, [0, 9]).max()

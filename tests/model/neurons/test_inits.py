@@ -28,20 +28,20 @@ def material(shape=(2, 3), y=None):
 
 
 def drawn(source, count=200, **settings):
-    return draw(extended([], [GroupSettings(neurons=count, **settings)])[0], 0, count, source)
+    return draw(extended([], [GroupSettings(neurons=count, **settings)])[0], 0, count, source).groups[0]
 
 
 @given(st.integers(0, 200), st.integers(1, 200), st.sampled_from(KINDS))
 def test_a_neuron_depends_only_on_its_index(start, count, kind):
     group = extended([], [GroupSettings(neurons=start + count, **kind)])[0]
-    part, whole = draw(group, start, start + count, material()), drawn(material(), 400, **kind)
+    part, whole = draw(group, start, start + count, material()).groups[0], drawn(material(), 400, **kind)
     assert (part.weights == whole.weights[:, start : start + count]).all()
     assert (part.bias == whole.bias[start : start + count]).all()
 
 
 def test_the_inits_have_their_distributions_and_groups_with_one_seed_differ():
     groups = extended([], [GroupSettings(neurons=4000, init=init) for init in ("uniform", "uniform", "normal")])
-    first, second, normal = (draw(group, 0, 4000, material()) for group in groups)
+    first, second, normal = (draw(group, 0, 4000, material()).groups[0] for group in groups)
     assert not np.isin(first.bias, second.bias).any()
     assert abs(first.weights).max() <= 1 and abs(first.bias).max() <= 1
     found = first.weights.var(), first.bias.var(), normal.weights.var(), normal.bias.var()

@@ -8,7 +8,7 @@ import pytest
 
 import elmmpi
 from elmmpi.parallel import launcher
-from elmmpi.training import defining
+from elmmpi.training import teaching
 from tests.support import Workspace, images, targets
 
 ROWS = 157
@@ -112,7 +112,7 @@ def test_a_stopped_run_goes_on_without_learning_again(first, trained, stop_at, m
     stop_at(3)
     assert trained.run("train").status == 75
     launcher._asked.clear()
-    monkeypatch.setattr(defining, "PilotSearch", None)
+    monkeypatch.setattr(teaching, "PilotSearch", None)
     assert "Resuming" in trained.train().err
     trained.assert_same(first.scores(), "late.h5")
 

@@ -7,6 +7,7 @@ import pytest
 
 import elmmpi
 from elmmpi.data.hdf5.stored import Stored
+from elmmpi.model.neurons import pilot_search
 from elmmpi.training.planning import limits
 from elmmpi.training.planning.job_script import general_script
 from elmmpi.training.state.folder import StateFolder
@@ -76,8 +77,11 @@ def test_the_pilots_cost_is_bounded_and_shared_among_the_ranks(work):
 
     none, (flops, memory) = planned(10**5, "--ranks", 1, init="normal"), planned(10**5, "--ranks", 1)
     assert none[0] == 0 < flops and memory > none[1] + 4 * 16_384 * 800
-    assert planned(10**9, "--ranks", 1, "--threads", 4) == pytest.approx((flops, memory))
-    assert planned(10**9, "--ranks", 2) == pytest.approx((flops / 2, memory))
+    assert (
+        planned(10**9, "--ranks", 1) == pytest.approx((flops, memory)) and planned(10**4, "--ranks", 1)[0] < flops / 2
+    )
+    shared = (flops + pilot_search._FLOPS_FOR_RULES) / 2, memory  # only the trees are not
+    assert planned(10**9, "--ranks", 2) == pytest.approx(shared) == planned(10**9, "--ranks", 1, "--threads", 2)
     assert "of 800 neurons on 16,384 rows" in work.run("plan").ok().out
     assert "the pilots may convolve with 32 filters" in work.run("plan", "--set", "network.image_shape=[8,8]").ok().out
 

@@ -89,7 +89,11 @@ def test_rows_that_recur_by_chance_are_no_copies(count):
     random = np.random.default_rng(0)
     category = random.integers(30, size=count)
     y = (category % 2) ^ (random.random(count) < 0.1)
-    stated = ELMClassifier(100).fit(np.eye(30)[category], y).model_.record["tuning"]["size_curve"][-1]["error"]
+    stated = (
+        ELMClassifier(100, init="normal")
+        .fit(np.eye(30)[category], y)
+        .model_.record["tuning"]["size_curve"][-1]["error"]
+    )
     assert 0.06 < stated < 0.14
 
 
@@ -231,3 +235,12 @@ def test_a_batch_that_was_fitted_before_gives_no_intervals():
     with pytest.raises(elmmpi.InputError, match="fitted before"):
         elm.predict_interval(rows(5, 1)[0])
     assert 0.85 < coverage(elm.partial_fit(*rows(3000, 1)), *rows(5000, 9)) < 0.95
+
+
+def test_the_judging_groups_of_a_learnt_layer_hold_a_rare_class(work):
+    who = np.arange(2000) // 50
+    for first in (0, 10, 20):
+        work.data("a.h5", rows(2000, 0)[0], y := (first <= who) & (who < first + 2), who=who)
+        work.config(solver={}, network__init="auto", data__train__group="who").train()
+        held = held_out(elmmpi.load(work.model), 2000)
+        assert set(y[held]) == set(y[~held]) == {False, True}

@@ -16,7 +16,7 @@ from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.groups import keys_of
 from elmmpi.estimators import ELMClassifier, ELMRegressor
 from elmmpi.parallel.team import Team
-from elmmpi.training import defining
+from elmmpi.training import teaching
 from elmmpi.training.tuning import judging_rows
 from tests.support import Workspace, held_out, subjects
 
@@ -84,11 +84,11 @@ def test_the_last_rows_judge(work, rows, count, form):
 def test_the_pilots_learn_from_no_row_that_judges(work, monkeypatch, keys):
     x, y, who = subjects(40, 40)
     work.data("a.h5", x, y, who=who)
-    to_fit, seen = defining._to_fit, []
+    to_fit, seen = teaching._to_fit, []
     monkeypatch.setattr(
-        defining, "_to_fit", lambda data, sample: seen.append(sample.x[to_fit(data, sample)]) or to_fit(data, sample)
+        teaching, "_to_fit", lambda data, sample: seen.append(sample.x[to_fit(data, sample)]) or to_fit(data, sample)
     )
-    monkeypatch.setattr(defining, "_MOST_NEURONS", 30)
+    monkeypatch.setattr("elmmpi.model.neurons.pilot_search._MOST_NEURONS", 30)
     work.config(task="regression", solver={}, network__init="auto", **keys).train()
     fitted, model = np.isin(x[:, 0], seen[0][:, 0]), elmmpi.load(work.model)
     held = held_out(model, len(x))

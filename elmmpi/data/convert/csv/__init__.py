@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from elmmpi.data.convert.cells import Notation
+from elmmpi.data.cells import Notation
 from elmmpi.data.convert.options import TextOptions
 from elmmpi.data.convert.sheet import Batch, Kind
 

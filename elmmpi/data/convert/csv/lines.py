@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import listing
-from elmmpi.data.convert.cells import is_number
+from elmmpi.data.cells import is_number
 
 _FORCED_TEXT = re.compile(r'="(.*)"')
 NO_BREAK_SPACES = "\u00a0\u2007\u202f"

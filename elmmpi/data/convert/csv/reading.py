@@ -17,10 +17,11 @@ import pyarrow.csv
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.text import decode
-from elmmpi.data.convert.cells import GAPS, Notation, is_number
+from elmmpi.base.wording import listing
+from elmmpi.data.cells import GAPS, Notation, is_number
 from elmmpi.data.convert.csv import Dialect
 from elmmpi.data.convert.csv.lines import NO_BREAK_SPACES, Line, single_spaced, split
-from elmmpi.data.convert.sheet import BATCH_BYTES, Batch, Sheet, place
+from elmmpi.data.convert.sheet import BATCH_BYTES, Batch, Sheet, column_label, place
 from elmmpi.data.convert.streams import table_blocks
 from elmmpi.parallel.resources import allowed_cores
 
@@ -54,9 +55,7 @@ def read_batches(
             if len(plain := [found for parser in parsers if (found := parser.parse(block))]) == len(parsers):
                 return Batch(plain[0][0], {at: texts for _, part in plain for at, texts in part.items()}, where)
         lines = _lines(dialect, block, line)
-        numbers = np.empty((len(lines), len(numeric)))
-        for position, column in enumerate(numeric):
-            numbers[:, position] = _numbers(dialect, lines, column)
+        numbers = _numbers(dialect, lines, numeric)
         return Batch(numbers, {at: pa.array(_cells(dialect, lines, at), pa.string()) for at in textual}, where)
 
     threads, coming, line = min(len(allowed_cores()), _MOST_THREADS), deque[Future[Batch]](), 1
@@ -153,13 +152,21 @@ def _cells(dialect: Dialect, lines: list[Line], column: int) -> list[str]:
     return [line.cells[at] if at < len(line.cells) else "" for line in lines]
 
 
-def _numbers(dialect: Dialect, lines: list[Line], column: int) -> list[float | None]:
-    cells = _cells(dialect, lines, column)
-    values = {cell: dialect.notation.number(cell) for cell in set(cells)}
-    if None in values.values():
-        line, cell = next((line, cell) for line, cell in zip(lines, cells, strict=True) if values[cell] is None)
-        raise not_a_number(place(dialect.path, f"line {line.number}", dialect.names, column), cell, dialect.notation)
-    return [values[cell] for cell in cells]
+def _numbers(dialect: Dialect, lines: list[Line], columns: Sequence[int]) -> np.ndarray:
+    numbers, faults = np.empty((len(lines), len(columns))), {}
+    for position, column in enumerate(columns):
+        cells = _cells(dialect, lines, column)
+        values = {cell: dialect.notation.number(cell) for cell in set(cells)}
+        if None in values.values():
+            faults[column] = next(pair for pair in zip(lines, cells, strict=True) if values[pair[1]] is None)
+        else:
+            numbers[:, position] = [values[cell] for cell in cells]
+    if not faults:
+        return numbers
+    (column, (line, cell)), *others = faults.items()
+    error = not_a_number(place(dialect.path, f"line {line.number}", dialect.names, column), cell, dialect.notation)
+    more = (f"{column_label(dialect.names, at)} has '{word[:30]}' in line {one.number}" for at, (one, word) in others)
+    raise InputError(f"{error} Likewise, {listing(more, 50)}.") if others else error
 
 
 def not_a_number(where: str, cell: str, notation: Notation) -> InputError:

@@ -74,7 +74,7 @@ def test_every_form_reads_like_the_plain_file(desk, small_blocks, form):
     np.testing.assert_array_equal(desk.read("X"), EXPECTED)
     assert desk.read("y").tolist() == [row[-1] for row in ROWS]
     if "no header" not in form:
-        assert desk.read("X_names").tolist() == ["size", "drink=café", "drink=tea", "count"]
+        assert desk.read("X_names").tolist() == ["size", "drink", "count"]
 
 
 @pytest.mark.parametrize(
@@ -87,17 +87,17 @@ def test_every_form_reads_like_the_plain_file(desk, small_blocks, form):
         ("0,1,2\n5,3,1\n7,1,0\n", ["line 1", "header or a row"], ["--header"], [5, 3, 7, 1]),
         ("0,1,2\n5,3,1\n7,1,0\n", ["line 1", "header or a row"], ["--no-header"], [0, 1, 5, 3, 7, 1]),
         ("a,y\n2,1\n4,2\n\nmore,1\n", ["line 5, column 0 (a) is 'more'"], ["--text", "a"], np.eye(3).ravel()),
-        ("a,b,y\n1,2020-01-01,1\n2,2020-01-02,2\n", ["column b holds dates"], ["--drop", "b"], [1, 2]),
+        ("a,b,y\n1,1.1.1970,1\n2,2.1.1970,2\n", ["b (1.1.1970)"], ["--date", "b=%d.%m.%Y"], [1, 0, 2, 86400]),
         ("a,b,y\n1,2,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "-1"], [1, 2, 3, -1]),
         ("a,b,y\n1,2,1\n3,#DIV/0!,2\n", ["line 3, column 1"], ["--missing", "skip"], [1, 2]),
         ("1,2,1\n3,NA,2\n", ["line 2, column 1", "--missing skip"], ["--missing", "skip"], [1, 2]),
-        ("a,b,y\n1,u,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "0"], [1, 0, 1, 3, 1, 0]),
+        ("a,b,y\n1,u,1\n3,,2\n", ["line 3, column 1 (b) is empty"], ["--fill", "0"], [1, 1, 3, 0]),
         ("a,y\n1,1\n3,\n4,2\n", ["line 3, column 1 (y) is empty"], ["--missing", "skip"], [1, 4]),
         ("a,y\n1,x\n2,y\n".encode("utf-16-le"), ["--encoding"], ["--encoding", "utf-16-le"], [1, 2]),
     ],
 )
 def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, option, x):
-    desk.write(text).convert("--y", -1).refused(*phrases)
+    desk.write(text).convert("--y", -1, "--missing", "error").refused(*phrases)
     assert [path.name for path in desk.folder.iterdir()] == ["t.csv"]
     desk.convert("--y", -1, *option).ok()
     assert desk.read("X").ravel().tolist() == list(x)
@@ -144,7 +144,7 @@ def test_doubt_gets_a_message_and_an_option_settles_it(desk, text, phrases, opti
     ],
 )
 def test_a_damaged_file_is_refused_with_its_place(desk, small_blocks, text, phrase):
-    desk.write(text).convert("--y", -1).refused(phrase)
+    desk.write(text).convert("--y", -1, "--missing", "error").refused(phrase)
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ def test_what_pythons_csv_module_writes_comes_back(desk, small_blocks, words, se
     assert desk.read("y").tolist() == words and (desk.read("X") == numbers).all()
 
 
-@pytest.mark.parametrize(("late", "expected"), [("red", [[0, 1, 7]]), ("2,5", [[2.5, 7]]), ("TRUE", [[1, 7]])])
+@pytest.mark.parametrize(("late", "expected"), [("red", [[1, 7]]), ("2,5", [[2.5, 7]]), ("TRUE", [[1, 7]])])
 def test_a_column_that_is_empty_at_first_shows_its_kind_later(desk, small_blocks, late, expected):
     desk.write("a;b\n" + ";1\n;2\n" * 40 + f"{late};7\n").convert("--fill", 0).ok()
     assert desk.read("X")[-1:].tolist() == expected

@@ -11,7 +11,7 @@ from itertools import count, islice
 from elmmpi.base.errors import InputError
 from elmmpi.base.text import decode
 from elmmpi.base.wording import joined
-from elmmpi.data.convert.cells import Notation, is_flag
+from elmmpi.data.cells import Notation, is_flag
 from elmmpi.data.convert.csv import Dialect
 from elmmpi.data.convert.csv.guess.columns import find_notation, first_values, kind_of
 from elmmpi.data.convert.csv.guess.footer import refusing_footers
@@ -24,7 +24,7 @@ from elmmpi.data.convert.options import Choices, TextOptions
 from elmmpi.data.convert.roles import unread_columns
 from elmmpi.data.convert.sheet import NUMBERS, Kind
 from elmmpi.data.convert.streams import table_blocks
-from elmmpi.data.signature import Recipe, require_few_columns
+from elmmpi.data.recipe import Recipe, require_few_columns
 
 _SAMPLE_BYTES, _SAMPLE_CELLS, _LEAST_ROWS = 2**20, 20_000, 12
 

@@ -12,9 +12,9 @@ from itertools import islice
 from math import log10
 from statistics import median_low
 
-from elmmpi.data.convert.cells import GAPS, is_number
+from elmmpi.data.cells import GAPS, is_date, is_number
 from elmmpi.data.convert.csv.guess import series
-from elmmpi.data.convert.csv.guess.columns import holds_numbers, is_date, is_word
+from elmmpi.data.convert.csv.guess.columns import holds_numbers, is_word
 from elmmpi.data.convert.csv.lines import Line
 
 ROW, ODD, HEADER, CERTAIN = -0.75, 1, 1.5, 3

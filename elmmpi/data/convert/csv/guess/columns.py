@@ -9,12 +9,11 @@ from itertools import chain
 import pyarrow.compute as pc
 
 from elmmpi.base.errors import InputError
-from elmmpi.data.convert.cells import COMMA, GAPS, POINT, WHOLE, Notation, is_code, is_number
+from elmmpi.data.cells import COMMA, GAPS, POINT, WHOLE, Notation, is_code, is_date, is_number
 from elmmpi.data.convert.csv import Dialect
 from elmmpi.data.convert.csv.reading import read_batches
 from elmmpi.data.convert.sheet import Kind, column_label
 
-_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d)([T :].*)?")
 _DECIMALS = r"-?[0-9]+([.,][0-9]+)+"
 _AMOUNT = re.compile(
     rf"\D{{1,4}} {_DECIMALS}|{_DECIMALS}(-| \D{{1,6}})|[0-9]{{1,2}}(,[0-9]{{2}})+,[0-9]{{3}}(\.[0-9]+)?"
@@ -36,10 +35,6 @@ def kind_of(column: Sequence[str]) -> Kind:
 
 def is_word(cell: str) -> bool:
     return cell not in GAPS and not is_number(cell)
-
-
-def is_date(cell: str) -> bool:
-    return bool(_DATE.fullmatch(cell))
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:

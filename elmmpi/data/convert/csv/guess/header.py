@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from elmmpi.base.errors import InputError
-from elmmpi.data.convert.cells import is_number
+from elmmpi.data.cells import is_number
 from elmmpi.data.convert.csv.guess.body import CERTAIN, HEADER, ROW, Body, Evidence
 from elmmpi.data.convert.csv.guess.sample import Sample
 from elmmpi.data.convert.csv.lines import Line

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from elmmpi.data.convert.cells import is_number
-from elmmpi.data.convert.csv.guess.columns import is_date
+from elmmpi.data.cells import is_date, is_number
 from elmmpi.data.convert.csv.lines import Line
 from elmmpi.data.convert.options import Choices, TextOptions
-from elmmpi.data.signature import Recipe
+from elmmpi.data.recipe import Recipe
 
 _PROSE = {"of", "the", "for", "by", "and", "with"}
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from elmmpi.base.errors import InputError
-from elmmpi.data.convert.cells import is_number
+from elmmpi.data.cells import is_number
 from elmmpi.data.convert.csv.lines import Line, split
-from elmmpi.data.signature import Recipe, as_category
+from elmmpi.data.kinds import as_category
+from elmmpi.data.recipe import Recipe
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _JUDGED_ROWS, _JUDGED_CELLS = 100, 50

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from math import isclose, prod
 
-from elmmpi.data.convert.cells import POINT
+from elmmpi.data.cells import POINT
 
 UNLIKE_NAMES, LIKE_VALUES, IN_DOUBT, LIKE_NAMES, NAMES = -3, -1, 0, 2, 4
 ENOUGH_ROWS = 5

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from elmmpi.base.errors import InputError
-from elmmpi.data.convert.cells import is_number
+from elmmpi.data.cells import is_number
 from elmmpi.data.convert.csv.guess import series
 from elmmpi.data.convert.csv.guess.body import HEADER, ROW, Body, Evidence
 from elmmpi.data.convert.csv.guess.header import Header, are_units, find_header, is_rule

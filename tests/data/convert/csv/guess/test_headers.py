@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.support import code
+
 
 @pytest.mark.parametrize(
     "names", [range(4), [0, 1, 2, "label"], range(2015, 2021), range(900, 1000, 2), range(4000, 3900, -4)]
@@ -38,13 +40,13 @@ def test_frames_that_pandas_numbered_one_by_one_have_a_header(desk):
 @pytest.mark.parametrize(
     ("first", "later", "x"),
     [
-        ("a,b,y\nred,round,1\nblue,flat,2\n", "red,flat\n", [[0, 1, 1, 0]]),
+        ("a,b,y\nred,round,1\nblue,flat,2\n", "red,flat\n", [["red", "flat"]]),
         ("a;y\n1,5;1\n2,5;2\n", "3,5\n4,25\n", [[3.5], [4.25]]),
         ("0,1,y\n1,2,1\n3,4,2\n", "1,0\n0.5,0.25\n", [[0.25, 0.5]]),
-        ("a,y\nNew York,1\nSan Jose,2\n", "San Jose\nNew York\n", [[0, 1], [1, 0]]),
+        ("a,y\nNew York,1\nSan Jose,2\n", "San Jose\nNew York\n", [["San Jose"], ["New York"]]),
         ("id,400,y\n7,2,1\n8,4,2\n", "id,350,400,450,500\n9,1,2,3,4\n", [[9, 2]]),
         ("a,b,y\n1,2,L\n3,4,B\n", "4,5,B\n3,1,L\n", [[4, 5], [3, 1]]),
-        ("a,b,y\nu,2,L\nv,4,B\n", "v,5,L\n", [[0, 1, 5]]),
+        ("a,b,y\nu,2,L\nv,4,B\n", "v,5,L\n", [["v", 5]]),
         ("a,b,y\n1,2,1\n3,4,2\n", "a,b\ncm,kg\n1.5,2\n", [[1.5, 2]]),
         ("a,b,y\n1,2,1\n3,4,2\n", "a,b\n1.5,2,3\n2.5,3,5\n", None),
     ],
@@ -55,7 +57,9 @@ def test_an_earlier_table_settles_what_a_short_one_leaves_open(desk, first, late
     if x is None:
         ran.refused("2 names for 3 columns")
     else:
-        assert ran.ok() and desk.read("X", "u.h5").tolist() == x
+        assert ran.ok() and desk.raw("u.h5").tolist() == [
+            [code(one) if isinstance(one, str) else one for one in row] for row in x
+        ]
 
 
 DECIMALS = "".join(f"{row * 3 % 7 + 0.1:.2f},{5.3 - row % 3:.2f},{9.7 + row % 5:.2f}\n" for row in range(20))
@@ -82,9 +86,9 @@ MESSAGES = "".join(
         ("Albania,,\n" + COUNTRIES, {"--skip-lines 1": (20, None), "--skip-lines 0": (21, None)}),
         ("Exported by,Kim,\n" + DECIMALS, {"--header": (20, "Exported by"), "--no-header": (20, None)}),
         ("0,5,10\n" + DECIMALS, {"--header": (20, "0"), "--no-header": (21, None)}),
-        ("green,0,1,2\n" + COLOURS, {"--header": (20, "green=blue"), "--no-header": (21, None)}),
-        ("spam,text\n" + MESSAGES, {"--header": (20, "spam=ham"), "--no-header": (21, None)}),
-        ("class,475,560,668\n" + COLOURS, {"--header": (20, "class=blue"), "--no-header": (21, None)}),
+        ("green,0,1,2\n" + COLOURS, {"--header": (20, "green"), "--no-header": (21, None)}),
+        ("spam,text\n" + MESSAGES, {"--header": (20, "spam"), "--no-header": (21, None)}),
+        ("class,475,560,668\n" + COLOURS, {"--header": (20, "class"), "--no-header": (21, None)}),
         ("0,1,0\n" + DECIMALS, {"--header": (20, "0"), "--no-header": (21, None)}),
         ("1,3,4,7\n" + COUNTS, {"--header": (20, "1"), "--no-header": (21, None)}),
         ("1,2,3,4,5\n" + RATINGS, {"--header": (40, "1"), "--no-header": (41, None)}),
@@ -100,10 +104,10 @@ MESSAGES = "".join(
         (",1.5,2.5\n2,0.3,0.7\n3,0.6,1.4\n4,0.9,2.1\n", {"--no-header": (4, None)}),
         ("widow,,other\n" + "single,1.5,yes\nmarried,2.5,no\n" * 20, {"--no-header": (41, None)}),
         ("Clerk,Kim,Lee\nTill,A,B\na,b,c\n" + DECIMALS, {"--skip-lines 2": (20, "a"), "--units 2": (20, "Clerk")}),
-        ("shop,sales,costs\n,2019,2020\n" + COUNTRIES, {"--units 1": (20, "shop=Aland")}),
+        ("shop,sales,costs\n,2019,2020\n" + COUNTRIES, {"--units 1": (20, "shop")}),
         ("# a note\nname colour\n" + "".join(f"{name} red\n" for name in "ABCDEFGHIJ"), {"--no-header": (11, None)}),
-        ("town,2020\n" + "Oslo,693494\nBern,134794\n", {"--header": (2, "town=Bern"), "--no-header": (3, None)}),
-        ("Survey,May\na,b\n" + "u,v\nw,x\n" * 10, {"--skip-lines 1": (20, "a=u"), "--units 0": (21, "Survey=a")}),
+        ("town,2020\n" + "Oslo,693494\nBern,134794\n", {"--header": (2, "town"), "--no-header": (3, None)}),
+        ("Survey,May\na,b\n" + "u,v\nw,x\n" * 10, {"--skip-lines 1": (20, "a"), "--units 0": (21, "Survey")}),
     ],
     ids=lambda case: case[:20] if isinstance(case, str) else "",
 )

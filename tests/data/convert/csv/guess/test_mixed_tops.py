@@ -51,10 +51,11 @@ def outcomes(desk, table, has_header, options=(), ran=None):
         answers = re.findall(r"--(?:no-)?header|--(?:units|skip-lines) \d+", ran.err)
         new = [answer.split() for answer in answers if answer not in " ".join(options)]
         return [is_right for answer in new for is_right in outcomes(desk, table, has_header, (*options, *answer))]
-    parts = [pd.get_dummies(table[[name]], prefix_sep="=") for name in table]
+    names = [name for name in table if table[name].dtype.kind in "if" or table[name].nunique() <= 20]
+    parts = [pd.get_dummies(table[[name]]) for name in names]
     if not np.array_equal(desk.read("X"), np.hstack(parts).astype(float)) or has_header == ("no header" in ran.out):
         return [False]
-    return [not has_header or desk.read("X_names").tolist() == [name for part in parts for name in part]]
+    return [not has_header or desk.read("X_names").tolist() == names]
 
 
 @pytest.mark.parametrize("first_seed", [0, 50])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from elmmpi.data.convert.cells import COMMA, POINT, Notation
+from elmmpi.data.cells import COMMA, POINT, Notation
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets write them."""
+"""Numbers and dates as people and spreadsheets write them."""
 
 import math
 import re
@@ -10,6 +10,7 @@ _WORDS_FOR_NOTHING = ("NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "nu
 GAPS = ("", "\\N", "?", "-", ".", *_WORDS_FOR_NOTHING, *_SPREADSHEET_ERRORS)
 """What stands for no value in a column of numbers. In a column of text only the empty cell does."""
 WHOLE = r"[+-]?(0|[1-9][0-9]{0,17})"
+_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d)([T :].*)?")
 _CODE = re.compile(r"0[0-9]+|[+-]?[0-9]{19,}")
 _CURRENCY = r"[$€£¥₹₽₩]|(?:R|US|A|C)\$"
 # Without their space these could begin or end a code.
@@ -71,3 +72,8 @@ def is_code(cell: str) -> bool:
 
 def is_flag(cell: str) -> bool:
     return cell in ("True", "False", "TRUE", "FALSE", "true", "false")
+
+
+def is_date(cell: str) -> bool:
+    """Whether it looks like a date or a time, in whatever spelling."""
+    return bool(_DATE.fullmatch(cell))
