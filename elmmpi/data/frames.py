@@ -15,7 +15,7 @@ import numpy as np
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import listing
-from elmmpi.data.kinds import LEAST_CODE, ColumnKind, Vocabulary, kind_of_text, seconds_of
+from elmmpi.data.kinds import LEAST_CODE, ColumnKind, Vocabulary, codes_of, kind_of_text, seconds_of
 from elmmpi.data.recipe import Column, Recipe, match_names
 
 _HOW_TO_SPELL = "Give it as a column of dates, as pandas.to_datetime makes it, or of categories."
@@ -175,7 +175,7 @@ def words_in(columns: Sequence[Cells], recipe: Recipe) -> Mapping[int, list[str]
 
 def _vocabulary(cells: Cells) -> Vocabulary:
     (words, which), vocabulary = cells.words(), Vocabulary()
-    vocabulary.add(words, np.bincount(which, minlength=len(words)))
+    vocabulary.add(words, codes_of(words), np.bincount(which, minlength=len(words)))
     return vocabulary
 
 

@@ -7,7 +7,6 @@ were converted apart agree, and reading rows needs no list of the words.
 import math
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -31,6 +30,8 @@ _MOST_CHARACTERS = 2**28
 _FEW_CATEGORIES, _LEAST_RECURRING_SHARE = 20, 0.1
 _JUDGED_WORDS = 500
 _NO_TIME = frozenset((*GAPS, "NaT"))
+_MARKS_OF_OTHER_SPELLINGS = ("\n ", " \n", ".0\n", "rue\n", "RUE\n", "alse\n", "ALSE\n", *"\t\r\v\f\x1c\x1d\x1e\x1f")
+"""Lines of ASCII without these are plain words already."""
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 
@@ -55,9 +56,16 @@ def spellings(cell: str) -> set[str]:
     return {cell, plain, unicodedata.normalize("NFD", plain), *flags, *whole}
 
 
-def codes_of(words: Iterable[str]) -> np.ndarray:
+def codes_of(words: Sequence[str]) -> np.ndarray:
     """An empty word is a gap."""
-    hashes = (xxhash.xxh3_64_intdigest(plain_word(word).encode(errors="replace")) for word in words)
+    together = "\n" + "\n".join(words) + "\n"
+    if (
+        not together.isascii()
+        or any(mark in together for mark in _MARKS_OF_OTHER_SPELLINGS)
+        or together.count("\n") > len(words) + 1
+    ):
+        words = list(map(plain_word, words))
+    hashes = map(xxhash.xxh3_64_intdigest, map(str.encode, words))
     codes = (np.fromiter(hashes, np.uint64) >> np.uint64(12)) + float(LEAST_CODE)
     return np.where(codes == GAP_CODE, np.nan, codes)
 
@@ -115,29 +123,46 @@ class Vocabulary:
     """The words of a column, with the rows of each. It stops counting at the limit, which bounds its memory."""
 
     def __init__(self) -> None:
-        self._rows, self._characters = Counter[str](), 0
-        self.is_past_the_limit = False
+        self._clear(is_past_the_limit=False)
 
-    def add(self, words: Sequence[str], rows: np.ndarray) -> None:
-        """Of distinct words."""
-        if self.is_past_the_limit:
-            return
-        self._characters += sum(len(word) for word in words if word not in self._rows)
-        self._rows.update({word: count for word, count in zip(words, rows.tolist(), strict=True) if count and word})
-        if len(self._rows) > MOST_CATEGORIES or self._characters > _MOST_CHARACTERS:
-            self._rows, self.is_past_the_limit = Counter(), True
+    def _clear(self, is_past_the_limit: bool) -> None:
+        self._codes, self._rows, self._places = np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64)
+        self._words: list[str] = []
+        self._characters, self.is_past_the_limit = 0, is_past_the_limit
+
+    def add(self, words: Sequence[str], codes: np.ndarray, rows: np.ndarray) -> None:
+        """A category keeps its first spelling."""
+        counted = np.flatnonzero((rows > 0) & ~np.isnan(codes) & (not self.is_past_the_limit))
+        codes, first, which = np.unique(codes[counted], return_index=True, return_inverse=True)
+        at = np.searchsorted(self._codes, codes)
+        is_new = np.append(self._codes, 0)[at] != codes
+        new = [words[place] for place in counted[first[is_new]].tolist()]
+        self._places = np.insert(self._places, at[is_new], len(self._words) + np.arange(len(new)))
+        self._codes, self._rows = (
+            np.insert(self._codes, at[is_new], codes[is_new]),
+            np.insert(self._rows, at[is_new], 0),
+        )
+        self._rows[at + is_new.cumsum() - is_new] += np.bincount(which, rows[counted]).astype(np.int64)
+        self._words += new
+        self._characters += sum(map(len, new))
+        if len(self) > MOST_CATEGORIES or self._characters > _MOST_CHARACTERS:
+            self._clear(is_past_the_limit=True)
 
     @property
     def words(self) -> list[str]:
         """The commonest first."""
-        return [word for word, _ in self._rows.most_common()]
+        return [self._words[place] for place in self._places[np.lexsort((self._places, -self._rows))].tolist()]
+
+    @property
+    def has_no_repeats(self) -> bool:
+        """Even the first rows of a million categories have some."""
+        return len(self) > _FEW_CATEGORIES and self._rows.max() == 1
 
     @property
     def is_of_identifiers(self) -> bool:
         """Or of free text: hardly a word recurs often enough to be learnt."""
-        rows = np.fromiter(self._rows.values(), int)
-        are_rare = len(rows) > _FEW_CATEGORIES and rows[rows >= LEAST_ROWS].sum() < _LEAST_RECURRING_SHARE * rows.sum()
-        return self.is_past_the_limit or bool(are_rare)
+        are_rare = self._rows[self._rows >= LEAST_ROWS].sum() < _LEAST_RECURRING_SHARE * self._rows.sum()
+        return self.is_past_the_limit or (len(self) > _FEW_CATEGORIES and bool(are_rare))
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._words)

@@ -93,7 +93,7 @@ class Converter:
                 if self._is_learning and not self._rows:
                     self._vocabularies = self._new_vocabularies()
                     next(self._encoder(*self._sheets[0], self._vocabularies).pieces(), None)
-                    self._left_out = self._identifiers()
+                    self._left_out = [name for name in self._identifiers() if self._vocabularies[name].has_no_repeats]
                 self._vocabularies = self._new_vocabularies()
                 with writing_hdf5(path) as (file, check):
                     output = self._written(file, check, split, keep_skipped=False)

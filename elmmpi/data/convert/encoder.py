@@ -15,7 +15,7 @@ from elmmpi.data.convert.options import Policy
 from elmmpi.data.convert.roles import ColumnPlaces
 from elmmpi.data.convert.settling import HOW_TO_SPELL
 from elmmpi.data.convert.sheet import NUMBERS, TIMES, Batch, Sheet, place
-from elmmpi.data.kinds import Vocabulary, plain_word
+from elmmpi.data.kinds import Vocabulary, codes_of, plain_word
 from elmmpi.data.labels import LONGEST_LABEL, too_long
 from elmmpi.data.recipe import Column, Recipe
 
@@ -63,10 +63,9 @@ class Encoder:
             skipped = np.zeros(len(batch.numbers), bool) | (self.policy.unseen == "skip" and batch.unseen)
             x = self._inputs(batch, texts, skipped)
             y = self._target(batch, places.targets[0], skipped) if is_lone else self._targets(batch, skipped)
-            named = {column.name: at for at, column in texts.items()} | places.carried
-            for name in self.vocabularies.keys() & named.keys():
-                words, which = _words(batch.texts[named[name]])
-                self.vocabularies[name].add(words, np.bincount(which[~skipped], minlength=len(words)))
+            for name in self.vocabularies.keys() & places.carried.keys():
+                words, which = _words(batch.texts[places.carried[name]])
+                self.vocabularies[name].add(words, codes_of(words), np.bincount(which, minlength=len(words)))
             for rows in (slice(first, first + step) for first in range(0, len(x), step)):
                 carried = {name: batch.texts[at][rows] for name, at in places.carried.items()}
                 yield EncodedRows(recipe.raw_rows(x[rows]), y[rows] if places.targets else None, carried, skipped[rows])
@@ -103,6 +102,8 @@ class Encoder:
             column.values(words, where, f"Mend it. {HOW_TO_SPELL}, when training's table is converted."),
             self.policy.unseen,
         )
+        if column.name in self.vocabularies:
+            self.vocabularies[column.name].add(words, values, np.bincount(which, minlength=len(words)))
         if self.is_learning or not (column.is_one_hot or (column.kind == "category" and unseen != "auto")):
             return values[which]
         is_unseen = ~np.isnan(values) & ~np.isin(values, column.known)
@@ -177,7 +178,7 @@ class Encoder:
 def _words(texts: pa.Array) -> tuple[list[str], np.ndarray]:
     """The distinct cells, and each row's place among them."""
     coded = texts.dictionary_encode()
-    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
+    return coded.dictionary.to_numpy(False).tolist(), coded.indices.to_numpy()
 
 
 def _are_whole(texts: pa.Array) -> bool:

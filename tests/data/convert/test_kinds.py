@@ -1,6 +1,7 @@
 """Gaps, dates, identifiers and Parquet's own ways: each column becomes one raw value a row."""
 
 import datetime as dt
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -159,3 +160,14 @@ def test_labels_that_are_true_and_false_are_the_same_in_every_format(desk):
     parquet(desk, {"a": [1.5, 2.5], "y": [False, True]})
     desk.convert("--like", "t.h5", source="t.parquet", out="u.h5").ok()
     assert desk.read("y", "u.h5").tolist() == ["FALSE", "TRUE"]
+
+
+@given(st.lists(st.lists(st.text("a7.0 \n\té", max_size=4) | st.sampled_from(["True", "false"])), max_size=4))
+def test_a_vocabulary_counts_each_plain_word_however_the_cells_arrive(batches):
+    vocabulary, counts = kinds.Vocabulary(), Counter(kinds.plain_word(word) for words in batches for word in words)
+    for words in batches:
+        plain = map(kinds.plain_word, words)
+        np.testing.assert_array_equal(codes := kinds.codes_of(words), [code(one) if one else np.nan for one in plain])
+        vocabulary.add(words, codes, np.ones(len(words), int))
+    del counts[""]
+    assert [counts[kinds.plain_word(word)] for word in vocabulary.words] == sorted(counts.values(), reverse=True)

@@ -72,7 +72,7 @@ def test_the_pilots_cost_is_bounded_and_shared_among_the_ranks(work):
         with h5py.File(work.folder / "a.h5", "w") as file:
             file.create_dataset("X", (rows, 64), "f4", chunks=(1000, 64), fillvalue=1)
             file.create_dataset("y", (rows,), "f4", chunks=(1000,), fillvalue=1)
-        found = figures(work.config(task="regression", network__init=init), *words)
+        found = figures(work.config(task="regression", network__init=init), "--threads", 1, *words)
         return found["phase_seconds"]["pilots"] * found["core_flops_per_second"], found["memory_per_rank_bytes"]
 
     none, (flops, memory) = planned(10**5, "--ranks", 1, init="normal"), planned(10**5, "--ranks", 1)
@@ -81,7 +81,8 @@ def test_the_pilots_cost_is_bounded_and_shared_among_the_ranks(work):
         planned(10**9, "--ranks", 1) == pytest.approx((flops, memory)) and planned(10**4, "--ranks", 1)[0] < flops / 2
     )
     shared = (flops + pilot_search._FLOPS_FOR_RULES) / 2, memory  # only the trees are not
-    assert planned(10**9, "--ranks", 2) == pytest.approx(shared) == planned(10**9, "--ranks", 1, "--threads", 2)
+    assert planned(10**9, "--ranks", 2) == pytest.approx(shared)
+    assert planned(10**9, "--ranks", 1, "--threads", 2) == pytest.approx(shared)
     assert "of 800 neurons on 16,384 rows" in work.run("plan").ok().out
     assert "the pilots may convolve with 32 filters" in work.run("plan", "--set", "network.image_shape=[8,8]").ok().out
 
