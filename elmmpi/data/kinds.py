@@ -30,9 +30,12 @@ _MOST_CHARACTERS = 2**28
 _FEW_CATEGORIES, _LEAST_RECURRING_SHARE = 20, 0.1
 _JUDGED_WORDS = 500
 _NO_TIME = frozenset((*GAPS, "NaT"))
-_MARKS_OF_OTHER_SPELLINGS = ("\n ", " \n", ".0\n", "rue\n", "RUE\n", "alse\n", "ALSE\n", *"\t\r\v\f\x1c\x1d\x1e\x1f")
+_BLANKS = ("\n ", " \n", "  ", *"\t\r\v\f\x1c\x1d\x1e\x1f")
+_MARKS_OF_OTHER_SPELLINGS = (*_BLANKS, ".0\n", "rue\n", "RUE\n", "alse\n", "ALSE\n")
 """Lines of ASCII without these are plain words already."""
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE_IN_WORDS = re.compile(rf"(\w+,? )?(\d\d?[-/ ]?{_MONTH}|{_MONTH}[-/ ]\d\d?,?)[-/ ]\d{{2,4}}\b", re.IGNORECASE)
 
 
 def as_category(cell: str) -> str:
@@ -42,7 +45,7 @@ def as_category(cell: str) -> str:
 
 def plain_word(cell: str) -> str:
     """The one spelling of those that a category takes on its way through other programs: 7.0 is 7, and True is 1."""
-    word = as_category(cell)
+    word = " ".join(as_category(cell).split())
     if is_flag(word):
         return str(int(word.lower() == "true"))
     return word[:-2] if word.endswith(".0") and _WHOLE_FLOAT.fullmatch(word) else word
@@ -111,7 +114,8 @@ def kind_of_text(cells: Iterable[str]) -> ColumnKind | None:
     for kind in kinds:
         if 2 * sum(seconds_in(word, kind) is not None for word in marked) > len(words):
             return kind
-    return None if 2 * sum(map(is_date, words)) > len(words) else "category"
+    dates = sum(is_date(word) or bool(_DATE_IN_WORDS.match(word)) for word in words)
+    return None if 2 * dates > len(words) else "category"
 
 
 def has_values(cells: Iterable[str]) -> bool:

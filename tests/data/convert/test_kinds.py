@@ -85,8 +85,10 @@ def test_one_message_names_all_columns_at_fault_and_later_tables_keep_a_format(d
     desk.write("a,b\n31/1/1970,\n", "u.csv").convert("--like", "t.h5", source="u.csv", out="u.h5").refused("line 2")
     desk.convert("--like", "t.h5", "--date", "a=%d/%m/%Y", source="u.csv", out="u.h5").ok()
     desk.convert("--date", "a=day").refused("format")
-    parquet(desk, {"a": [[1], [1, 2]], "b": [{"c": 1}] * 2, "d": ["1/2/2020"] * 2, "e": [1, 2]})
-    desk.convert(source="t.parquet").refused("lengths: a, b.", "d (1/2/2020)")
+    parquet(
+        desk, {"a": [[1], [1, 2]], "b": [{"c": 1}] * 2, "d": ["1/2/2020"] * 2, "e": ["May 3, 2020"] * 2, "f": [1, 2]}
+    )
+    desk.convert(source="t.parquet").refused("lengths: a, b.", "d (1/2/2020), e (May 3, 2020)")
 
 
 def test_identifiers_are_left_out_by_all_rows_and_not_by_the_first(desk, small_blocks):
