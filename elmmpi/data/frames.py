@@ -4,9 +4,9 @@ It imports neither pandas nor pyarrow, and asks of a column only what NumPy can.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, time, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -35,6 +35,8 @@ class Cells:
     def of(cls, name: str, column: Any) -> "Cells":
         dtype = getattr(column, "dtype", getattr(column, "type", None))
         is_category = bool(re.match("categor|dictionary|enum", str(dtype), re.IGNORECASE))
+        if hasattr(dtype, "index_type") and hasattr(column, "cast"):  # Arrow would give NumPy a category for a gap
+            column = column.cast(column.type.value_type)
         is_zoned = getattr(dtype, "tz", None) is not None  # pandas would make an object of each time
         values = np.asarray(column, "M8[us]" if is_zoned else None)
         if np.ma.is_masked(column):
@@ -70,7 +72,7 @@ class Cells:
             own = _TYPES.get(self.values.dtype.kind, "number")
             if own == column.kind:
                 return self.values if own == "number" else seconds_of(self.values)
-            if own != "number" or not (column.date_format or np.isnan(self.values).all()):
+            if not (own == "number" and column.date_format) and not np.isnan(self.values).all():
                 raise InputError(f"X has {own}s in its column '{self.name}', where training had {column.kind}s.")
         words, which = self.words()
         if not is_text and self.values.dtype.kind not in _TYPES:
@@ -107,7 +109,7 @@ def _typed(values: np.ndarray, name: str) -> np.ndarray:
         return np.array(cells, float)
     if all(issubclass(kind, timedelta) for kind in types):
         return np.array(cells, "m8[us]")
-    if odd := [kind for kind in types if not issubclass(kind, str | bytes | Real | np.generic | date | time)]:
+    if odd := [kind for kind in types if not issubclass(kind, Hashable)]:
         raise TypeError(f"Each argument must be a string or a number, but X has a {odd[0].__name__} under '{name}'.")
     words = (
         "" if cell is None else cell.decode(errors="replace") if type(cell) is bytes else str(cell) for cell in cells

@@ -34,6 +34,8 @@ _BLANKS = ("\n ", " \n", "  ", *"\t\r\v\f\x1c\x1d\x1e\x1f")
 _MARKS_OF_OTHER_SPELLINGS = (*_BLANKS, ".0\n", "rue\n", "RUE\n", "alse\n", "ALSE\n")
 """Lines of ASCII without these are plain words already."""
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
+_DAYS = re.compile(r"(-?\d{1,9}) days?(?:,? \+?(.+))?")
+"""As pandas and Python write a duration. The sign is that of the days alone."""
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_IN_WORDS = re.compile(rf"(\w+,? )?(\d\d?[-/ ]?{_MONTH}|{_MONTH}[-/ ]\d\d?,?)[-/ ]\d{{2,4}}\b", re.IGNORECASE)
 
@@ -82,8 +84,10 @@ def seconds_in(cell: str, kind: ColumnKind, spelling: str | None = None) -> floa
     if (cell := cell.strip()) in _NO_TIME:
         return math.nan
     if kind == "duration":
+        days, rest = found.groups("0:00:00") if (found := _DAYS.fullmatch(cell)) else ("0", cell)
         try:
-            return _durations().validate_python(cell).total_seconds() if re.match("-?P|.*:", cell) else None
+            seconds = _durations().validate_python(re.sub(r"^(?=\d:)", "0", rest)).total_seconds()
+            return 86400 * int(days) + seconds if re.match("-?P|.*:", rest) else None
         except ValueError:
             return None
     try:

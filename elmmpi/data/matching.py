@@ -198,10 +198,10 @@ def _is_in_hdf5(values: Any) -> bool:
 
 
 def labels_of(X: Any) -> list[Any] | None:
-    """Of the columns of an Arrow table, a DataFrame, an AnnData or an array of records."""
+    """Of the columns of an Arrow table, a DataFrame, an AnnData or an array of records. Arrow's index is none."""
     for key in ("column_names", "columns", "var_names"):
         if hasattr(X, key):
-            return list(getattr(X, key))
+            return [label for label in getattr(X, key) if not str(label).startswith("__index_level_")]
     return list(X.dtype.names) if isinstance(X, np.ndarray) and X.dtype.names else None
 
 

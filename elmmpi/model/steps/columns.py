@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from elmmpi.data.categories import FOLDS, Categories, folds_of
 from elmmpi.data.kinds import GAP_CODE, GAP_WORDS, codes_of, spellings
-from elmmpi.data.summaries import Moments
+from elmmpi.data.summaries import Moments, hash_numbers
 from elmmpi.linalg.backends.cpu import Backend
 from elmmpi.model.steps.step import Step, StepRows
 
@@ -26,6 +26,7 @@ _MOST_FLAGS, _LEAST_ROWS_OF_A_FLAG = 24, 10
 _FEW_CATEGORIES = 8
 """Flags say all about so few."""
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 1.0, 1000.0
+_MOST_AGREEMENT, _MOST_SHARE_IN_FOLDS = 0.1, 0.35
 _GRID = 2.0**-14
 """The last digits of a sum depend on the ranks, and the table must not."""
 
@@ -84,7 +85,7 @@ class ColumnEncoding(Step):
             own = facts.categories.get(at)
             if own and len(own.codes):
                 known.append(own := _by_rows(own))
-                tables.append(_tables(own))
+                tables.append(_tables(own, _folds_divide(own, np.delete(rows.x, at, axis=1))))
                 results.append(_of_categories(at, own, starts[-1]))
             elif kind == "category":
                 results.append([_Result(at, Part.FLAG, -1)])
@@ -293,7 +294,20 @@ def _of_categories(at: int, own: Categories, start: int) -> list[_Result]:
     return results
 
 
-def _tables(own: Categories) -> np.ndarray:
+def _folds_divide(own: Categories, other_columns: np.ndarray) -> bool:
+    """Rows with the same inputs share a fold. So where a category's rows hardly differ, the other folds know little.
+
+    That shows in the other columns, or else in the targets: folds that divide them hold a fifth of their differences.
+    """
+    _, counts = np.unique(hash_numbers(np.nan_to_num(other_columns)), return_counts=True)
+    cells = np.concatenate([own.sums.sum(axis=1, keepdims=True), own.sums], axis=1)
+    differences = cells[..., 1] * cells[..., 2] - np.square(cells[..., 3:]).sum(axis=2)
+    whole, *of_folds = (differences / np.maximum(cells[:, :1, 1], 1e-300)).sum(axis=0)
+    are_apart = sum(of_folds) <= _MOST_SHARE_IN_FOLDS * whole + 1e-9 * own.total[:, 2].sum()
+    return bool(are_apart and counts @ counts < _MOST_AGREEMENT * counts.sum() ** 2)
+
+
+def _tables(own: Categories, by_folds: bool) -> np.ndarray:
     """(1 + FOLDS, k, 1 + t): from all rows, and from all but each fold. An unknown category would have zeros.
 
     A mean is measured from that of all rows, and drawn to it as far as the spread between the categories warrants.
@@ -309,4 +323,4 @@ def _tables(own: Categories) -> np.ndarray:
         rest = sums - less
         table[:, 0] = np.log(np.maximum(rest[:, 1] / of_a_row / share / 2, 1))
         table[:, 1:] = (rest[:, 3:] - np.outer(rest[:, 1], mean)) / (rest[:, 1:2] + smoothing)
-    return np.round(tables / _GRID) * _GRID
+    return np.round((tables if by_folds else tables[[0] * len(tables)]) / _GRID) * _GRID

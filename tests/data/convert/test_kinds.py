@@ -41,6 +41,8 @@ def test_a_plain_array_refuses_a_nan_unless_it_is_to_be_filled(desk):
         (["1970-01-02", "", "1969-12-31"], "date", [DAY, np.nan, -DAY]),
         (["1970-01-02 01:00:00.5", "NaT", "1970-01-02T03:00+02:00"], "date", [DAY + 3600.5, np.nan, DAY + 3600]),
         (["19700102T000000", "NA", "1970-01-01T00:01Z"], "date", [DAY, np.nan, 60]),
+        (["269 days", "-1 days +23:59:00", "1 day, 0:00:01"], "duration", [269 * DAY, -60, DAY + 1]),
+        (["8:59", "10:01", ""], "duration", [32340, 36060, np.nan]),
         (["PT1H30M", "", "P2D"], "duration", [5400, np.nan, 2 * DAY]),
         (["01:30", "26:00:01", "1 days 00:00:00.25"], "duration", [5400, DAY + 7201, DAY + 0.25]),
     ],

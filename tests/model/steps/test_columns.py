@@ -226,3 +226,29 @@ def test_columns_of_another_kind_are_refused(sales):
         with pytest.raises(elmmpi.InputError, match=f"'{name}'"):
             model.scores(shops(3).assign(**{name: values}))
     assert code("red") in model.steps.columns.codes
+
+
+@pytest.mark.parametrize("has_a_size", [False, True])
+def test_a_category_is_learnt_where_its_rows_have_the_same_inputs(has_a_size):
+    rng = np.random.default_rng(0)
+    shop = rng.integers(100, size=4000)
+    x, y = pd.DataFrame({"shop": shop}, dtype="category"), rng.normal(size=100)[shop] + rng.normal(0, 0.3, 4000)
+    x = x.assign(size=rng.normal(size=100)[shop]) if has_a_size else x
+    elm = ELMRegressor(40, init="normal").fit(x[:3000], y[:3000])
+    assert np.std(elm.predict(x[3000:]) - y[3000:]) < 0.35
+
+
+def test_an_arrow_table_keeps_its_gaps_and_loses_its_index():
+    frame = pd.DataFrame({"a": pd.Categorical(["u", "v", None] * 30), "b": np.arange(90.0) % 7}, np.arange(90) ** 2)
+    y = frame.a.isna() + frame.b
+    one, other = (ELMRegressor(9, init="normal").fit(table, y) for table in (frame, pa.Table.from_pandas(frame)))
+    assert other.model_.recipe.input_names == ["a", "b"]
+    for elm in (one, other):
+        np.testing.assert_allclose(elm.model_.scores(pa.Table.from_pandas(frame)), one.predict(frame), atol=1e-9)
+
+
+def test_bins_are_categories_and_a_gap_of_any_type_is_a_gap(sales):
+    x = pd.DataFrame({"bin": pd.cut(y := np.arange(90.0), 3)})
+    np.testing.assert_allclose(ELMRegressor(9).fit(x, y).predict(x[::30]), [14.5, 44.5, 74.5], atol=3)
+    model, row = elmmpi.fit(sales.path), shops(1)
+    assert model.scores(row.assign(wait=pd.NaT)) == model.scores(row.assign(wait=np.nan))
