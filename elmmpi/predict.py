@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--interval", type=float, metavar="COVERAGE", help="also write bounds on the targets, as for 0.9"
     )
     parser.add_argument("--novelty", action="store_true", help="also write how unlike the training rows each row is")
+    parser.add_argument("--gradient", action="store_true", help="also write the slope along each input")
     parser.add_argument("--verbatim", action="store_true", help="in a CSV, mark no cell as text for spreadsheets")
     arguments = parser.parse_intermixed_args(argv)
 
@@ -35,7 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         from elmmpi.model.serving.outputs import Extras
         from elmmpi.model.serving.predict import predict
 
-        extras = Extras(arguments.probabilities, arguments.interval, arguments.verbatim, arguments.novelty)
+        extras = Extras(
+            arguments.probabilities, arguments.interval, arguments.verbatim, arguments.novelty, arguments.gradient
+        )
         rows = predict(team, arguments.model, data_from(arguments), arguments.out, extras, arguments.device)
         return f"Wrote the predictions for {counted(rows, 'row')} to {arguments.out}."
 

@@ -42,3 +42,28 @@ def stop_at(monkeypatch):
 def all_cores(monkeypatch):
     """Runs choose their threads, as they do for users."""
     monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+
+
+@pytest.fixture
+def stop_after(work, monkeypatch):
+    """Stop a command after so many calls of a function. It gives the list of that function's later calls."""
+
+    def run(owner, name, count, *words):
+        real, calls = getattr(owner, name), []
+
+        def counting(*arguments):
+            calls.append(arguments)
+            if len(calls) == left[0]:
+                launcher._asked.append(True)
+            return real(*arguments)
+
+        left = [count]
+        monkeypatch.setattr(owner, name, counting)
+        ran = work.run(*words)
+        launcher._asked.clear()
+        assert ran.status == 75, ran.err
+        calls.clear()
+        left[0] = 0
+        return calls
+
+    return run

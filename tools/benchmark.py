@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tools.bench import (
     cluster,
     devices,
+    equations,
     files,
     honesty,
     kernels,
@@ -40,6 +41,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
         (methods.method_advice, methods.method_scaling, methods.long_table, kernels.compiled),
         (size.many_targets, size.slow_link, size.counted, size.large_model, size.late_stops),
         (honesty.new_subjects, honesty.drift, honesty.target_ridges, honesty.novelty),
+        (equations.precision, equations.equations, equations.gradients),
         (serving.pruning, serving.large_pruning, serving.exported),
         (reuse.growth, reuse.new_rows, reuse.wide),
         (cluster.stopping, cluster.plan),

@@ -7,6 +7,7 @@ import numpy as np
 
 from elmmpi.base import spans
 from elmmpi.base.spans import Spans
+from elmmpi.data.derivatives import terms_of
 from elmmpi.data.holdout import spread_blocks
 from elmmpi.data.summaries import KEPT_KEYS, Content, hash_numbers, uniform_hash
 from elmmpi.data.table import Rows, Table
@@ -27,7 +28,7 @@ class Keyed:
     keys: np.ndarray
     weight: np.ndarray
     labels: np.ndarray
-    """Zeros if there are no classes."""
+    """Without classes, the terms of their operators."""
 
 
 class Copies:
@@ -129,7 +130,7 @@ class Copies:
         for rows in self._table.gathered(share):
             places, counts = spans.members_at(share, done, done + len(rows.x)), rows.weight > 0
             done, rows = done + len(rows.x), rows[counts]
-            labels = rows.y if rows.y is not None and rows.y.ndim == 1 else np.zeros(len(rows.x))
+            labels = rows.y if rows.y is not None and rows.y.ndim == 1 else terms_of(rows.derivatives, *rows.x.shape)
             yield Keyed(places[counts], hash_numbers(what_is_copied(rows)), rows.weight, labels)
 
 
@@ -166,5 +167,5 @@ def by_chance(values: np.ndarray, rows: int, equals: float) -> bool:
 
 def _stacked(parts: list[Keyed]) -> Keyed:
     if not parts:
-        return Keyed(np.zeros(0, np.int64), np.zeros(0, np.uint64), np.zeros(0), np.zeros(0))
+        return Keyed(np.zeros(0, np.int64), np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, int))
     return Keyed(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))

@@ -12,6 +12,7 @@ import numpy as np
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.base.settings import Task
+from elmmpi.data.derivatives import DerivativeColumns
 from elmmpi.data.hdf5.columns import Columns, Frame
 from elmmpi.data.hdf5.datasets import read_words
 from elmmpi.data.hdf5.opening import UNSIEVED, open_file
@@ -39,6 +40,7 @@ class DataFile:
     marked_group: str = ""
     """The column that `convert --group` named."""
     takes_gaps: bool = False
+    derivatives: DerivativeColumns = field(default_factory=DerivativeColumns)
 
     @property
     def rows(self) -> int:
@@ -51,6 +53,10 @@ class DataFile:
     @property
     def y_width(self) -> int:
         return self.y.width
+
+    @property
+    def derivative_width(self) -> int:
+        return self.derivatives.width(self.width)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -96,7 +102,9 @@ class DataFile:
 
     def alone(self, column: Frame) -> "DataFile":
         """With nothing but this as its x."""
-        return replace(self, task=None, x=column, y=Frame(), weight=Frame(), group=Frame())
+        return replace(
+            self, task=None, x=column, y=Frame(), weight=Frame(), group=Frame(), derivatives=DerivativeColumns()
+        )
 
     def words(self, column: int) -> Iterator[list[str]]:
         """Of an input that holds categories, some at a time. The commonest come first."""
@@ -105,6 +113,8 @@ class DataFile:
             yield from read_words(file, own)
 
     def place(self, part: str, row: int, column: int) -> str:
+        if part == "derivatives":
+            return self.derivatives.place(row, column, self.width)
         return getattr(self, part).place(column, row)
 
     @contextmanager
@@ -121,16 +131,17 @@ class DataFile:
 
             def values(start: int, stop: int) -> list[np.ndarray]:
                 rows = {stored: reader(start, stop) for stored, reader in readers.items()}
-                frames = self.x, self.y, self.weight
+                frames = self.x, self.y, self.weight, *(frame for frame in self.derivatives.frames if frame.parts)
                 return [frame.values(rows) if frame.parts else np.ones((stop - start, 1)) for frame in frames]
 
             def read(start: int, stop: int) -> Rows:
                 if stop - start <= most_rows:
-                    x, targets, weight = values(start, stop)
+                    x, targets, weight, *others = values(start, stop)
                 else:  # the stored rows hold far more than the columns that are taken
                     parts = [[one.copy() for one in values(*span)] for span in spans.pieces([(start, stop)], most_rows)]
-                    x, targets, weight = map(_stacked, zip(*parts, strict=True))
-                return Rows(x, self._as_y(targets, start) if self.task else None, weight[:, 0].astype(float))
+                    x, targets, weight, *others = map(_stacked, zip(*parts, strict=True))
+                y = self._as_y(targets, start) if self.task else None
+                return Rows(x, y, weight[:, 0].astype(float), self.derivatives.packed(others, self.width))
 
             yield read
 
@@ -148,7 +159,8 @@ class DataFile:
 
     @property
     def _stored(self) -> list[Stored]:
-        return Frame(self.x.parts + self.y.parts + self.weight.parts).stored
+        frames = self.x, self.y, self.weight, *self.derivatives.frames
+        return Frame(tuple(one for frame in frames for one in frame.parts)).stored
 
     def _as_y(self, values: np.ndarray, start: int) -> np.ndarray:
         if self.task == "multilabel" and (odd := np.argwhere(np.isfinite(values) & (values != 0) & (values != 1))).size:

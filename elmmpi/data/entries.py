@@ -13,9 +13,10 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.settings import Missing, Name, Names, Section, Task
 from elmmpi.base.wording import listing
 from elmmpi.data.data_file import DataFile
+from elmmpi.data.derivatives import DerivativeColumns, OperatorEntry
 from elmmpi.data.hdf5 import datasets
 from elmmpi.data.hdf5.columns import Frame, Reading, choose, doubt, readings
-from elmmpi.data.hdf5.opening import attribute, open_file
+from elmmpi.data.hdf5.opening import attribute, find_dataset, open_file
 from elmmpi.data.hdf5.tables import open_table
 from elmmpi.data.matching import conformed
 from elmmpi.data.signature import Signature
@@ -23,6 +24,7 @@ from elmmpi.parallel.team import Team
 
 FilePair = tuple[str, str]
 """The files of x and of y, which are usually one."""
+DERIVATIVE_KEYS = ("gradient", "operator")
 
 
 class DataEntry(Section):
@@ -37,6 +39,8 @@ class DataEntry(Section):
     weight: Name | None = None
     transposed: bool | None = None
     group: Name | None = None
+    gradient: Name | None = None
+    operator: OperatorEntry | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -48,9 +52,19 @@ class DataEntry(Section):
     def patterns(self) -> tuple[str, ...]:
         return self.file + (self.y_file or ())
 
+    @property
+    def derivatives(self) -> dict[str, str]:
+        """The datasets that it names, by their part. Each file may lack any of them."""
+        named = {"gradient": self.gradient} | dict(self.operator or {})
+        return {part: name for part, name in named.items() if name}
+
+    def plain(self, *left_out: str) -> dict[str, Any]:
+        """Its keys. Those for derivatives are there only if it has any, since requests store it whole."""
+        return self.model_dump(mode="json", exclude={*left_out, *(() if self.derivatives else DERIVATIVE_KEYS)})
+
     def columns(self) -> dict[str, Any]:
         """The keys that say what goes into the sums, without those that say from which files."""
-        return self.model_dump(mode="json", exclude={"file", "y_file", "group"})
+        return self.plain("file", "y_file", "group")
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,7 @@ class _Candidate:
     recipe: str | None
     paths: list[str]
     marked_group: str
+    may_fill: bool
 
     def way(self, like: Signature | None) -> bool | None:
         known = (like.width, like.column_info.transposed) if like else (None, None)
@@ -71,8 +86,11 @@ class _Candidate:
     def data_file(self, task: Task | None, like: Signature | None) -> DataFile:
         if (way := self.way(like)) is None:
             raise doubt(self.options)
-        x, y, weight, group = self.options[way]
-        return DataFile(*self.pair, task, x, y, weight, "", self.recipe, group, self.marked_group, x.is_table)
+        x, y, weight, group, *others = self.options[way]
+        takes_gaps, derivatives = x.is_table and self.may_fill, DerivativeColumns(*others)
+        return DataFile(
+            *self.pair, task, x, y, weight, "", self.recipe, group, self.marked_group, takes_gaps, derivatives
+        )
 
 
 def list_files(entry: DataEntry) -> list[FilePair]:
@@ -93,6 +111,10 @@ def open_entry(
     files = open_files(team, team.on_root(lambda: list_files(entry)), entry, task, like, like is not None, missing)
     if not any(file.rows for file in files):
         raise InputError(f"{listing(entry.file)}: {files[0].x.title} has no rows.")
+    for part, name in entry.derivatives.items():
+        if not any(getattr(file.derivatives, part).parts for file in files):
+            with team.together(), open_file(files[0].path) as file:
+                find_dataset(file, name)  # which says what is there
     return files
 
 
@@ -149,14 +171,24 @@ def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
         if x.table and not entry.table and set(x.stored) & set(y.stored):
             raise InputError(f"{pair[0]}: {x.table} holds y too. Give it as `table: {x.table}`, and y by its name.")
         group = _group(entry.group, x, file, y_file, entry.table) if entry.group else Frame()
-        options = readings([x, y, weight, group], entry.transposed)
+        derivatives = DerivativeColumns(
+            **{part: _if_there(name, file, y_file) for part, name in entry.derivatives.items()}
+        )
+        if entry.derivatives and x.kinds:
+            raise InputError(f"{pair[0]}: derivatives need inputs that are all numbers, without categories or dates.")
+        options = readings([x, y, weight, group, *derivatives.frames], entry.transposed)
         if table is None:
             options = {way: _named(file, y_file, *reading) for way, reading in options.items()}
         _require_no_input(entry, [reading[0] for reading in options.values()], pair[0])
-        read = DataFile(*pair, task, x, y, weight).paths
+        read = DataFile(*pair, task, x, y, weight, derivatives=derivatives).paths
         from_matlab = "MATLAB_class" in file[x.parts[0].stored.name].attrs
         recipe = datasets.recipe_of(file, x)
-        return _Candidate(pair, options, from_matlab, recipe, read, attribute(file, "group") if recipe else "")
+        marked_group = attribute(file, "group") if recipe else ""
+        return _Candidate(pair, options, from_matlab, recipe, read, marked_group, may_fill=not entry.derivatives)
+
+
+def _if_there(name: str, *files: h5py.File) -> Frame:
+    return next((datasets.side_by_side(file, [name]) for file in files if name in file), Frame())
 
 
 def _group(name: str, x: Frame, file: h5py.File, y_file: h5py.File, table: str | None) -> Frame:

@@ -39,6 +39,8 @@ def conformed(file: DataFile, like: Signature, by_name: bool, listed: Sequence[s
         if not by_name:
             raise _other_order(y, outputs, like.owner)
         y = y.named(_as_spelt(outputs, y.names)) if match_names(outputs, y.names) else y
+    if file.derivative_width and (x, y) != (file.x, file.y):
+        raise InputError(f"{file.path} has derivatives, so its columns must be in the order that {like.owner} has.")
     file = replace(file, x=x, y=y).numbered_like(like.column_info)
     _require_usable(file)
     if file.width != like.width:
@@ -47,6 +49,7 @@ def conformed(file: DataFile, like: Signature, by_name: bool, listed: Sequence[s
     require_same_axes(file.row_shape, like.column_info.row_shape, f"{file.path}: {x.title}", like.owner)
     if file.task and (form := file.signature.y_form) != like.y_form:
         raise InputError(f"{file.y_path}: {y.title} holds {form}, but {like.owner} has {like.y_form}.")
+    file.derivatives.require_fit(file.row_shape, file.y_width)
     return file
 
 
@@ -102,7 +105,7 @@ def _other_order(frame: Frame, names: Sequence[str], owner: str) -> InputError:
 
 def _require_usable(file: DataFile) -> None:
     takes_text = file.task == "classification" and file.y.width == 1
-    for frame in (file.x, file.y, file.weight, file.group):
+    for frame in (file.x, file.y, file.weight, file.group, *file.derivatives.frames):
         if frame.parts:
             require_at_most(MOST_COLUMNS, frame.width, "columns", f"{frame.parts[0].stored.path}: {frame.title}")
         for stored in frame.stored:

@@ -10,9 +10,10 @@ from elmmpi.base import spans
 from elmmpi.base.errors import ElmError, InputError
 from elmmpi.base.spans import Spans
 from elmmpi.data.copies import least_keys
+from elmmpi.data.derivatives import Operators
 from elmmpi.data.labels import MOST_CLASSES, Label
 from elmmpi.data.summaries import Content, Moments, Sample, merged, pooled, positioned, row_hashes, thinned
-from elmmpi.data.table import Block, Table
+from elmmpi.data.table import Block, Rows, Table
 from elmmpi.parallel.team import Team
 
 
@@ -75,7 +76,7 @@ class Scan:
         labels = self._label_weights(block, rows.y, rows.weight) if rows.y.ndim == 1 else ()
         of_x, of_rows = row_hashes(block.rows)
         digest, row_sum = int(positioned(of_rows, block.start).sum()), int(of_rows[counts].sum())
-        totals = (float(rows.weight.sum()), *(rows.weight @ rows.y).tolist()) if rows.y.ndim == 2 else ()
+        totals = _totals_of_values(rows) if rows.y.ndim == 2 else ()
         content = mine.content(block.file)
         keys = least_keys(rows, content.least_keys)
         gaps = int(np.isnan(rows.x).sum()) if self._table.files[block.file].takes_gaps else 0
@@ -94,7 +95,10 @@ class Scan:
             chosen, kept = hashes[:, 0] <= self._threshold, (rows.x, thinned(rows.y))
             x, y = (values[chosen].view(values.dtype.str) for values in kept)  # without an enum's words
             places = start + np.flatnonzero(counts)[chosen]
-            self._offer(Sample(hashes[chosen], x, y, rows.weight[chosen], self._large_sample, places))
+            derivatives = None if rows.derivatives is None else rows.derivatives[chosen]
+            self._offer(
+                Sample(hashes[chosen], x, y, rows.weight[chosen], self._large_sample, places, None, derivatives)
+            )
 
     def _offer(self, candidates: Sample) -> None:
         samples = self._mine.samples
@@ -114,3 +118,12 @@ class Scan:
             )
         distinct, inverse = np.unique(y, return_inverse=True)
         return tuple(zip(distinct.tolist(), np.bincount(inverse, weight).tolist(), strict=True))
+
+
+def _totals_of_values(rows: Rows) -> tuple[float, ...]:
+    assert rows.y is not None
+    weight, y = rows.weight, rows.y
+    if operators := Operators.of(rows.derivatives, np.ones(rows.x.shape[1])):
+        gives_value = operators.terms == 1
+        weight, y = weight[gives_value], y[gives_value] / operators.value[gives_value, None]
+    return float(weight.sum()), *(weight @ y).tolist()

@@ -36,7 +36,7 @@ class Content:
     labels: tuple[tuple[Label, float], ...] = ()
     """Each label, with the weight of its rows."""
     totals: tuple[float, ...] = ()
-    """Where there are targets: the weight of the rows, and then each target's weighted sum."""
+    """Where there are targets: the weight of the rows that give their values, and then each target's weighted sum."""
     least_keys: tuple[int, ...] = ()
     """Of those by which copies are known. They are a fair sample, and stand for the rows once the file is gone."""
     gaps: int = 0
@@ -68,6 +68,8 @@ def row_hashes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         of_y = np.array([xxhash.xxh3_64_intdigest(text.encode()) for text in texts], np.uint64)[inverse]
     else:
         of_y = hash_numbers(rows.y)
+    if rows.derivatives is not None:
+        of_y = of_y + splitmix64(hash_numbers(rows.derivatives))  # which is 0 for a row without any
     return of_x, splitmix64(splitmix64(splitmix64(of_x) + of_y) + hash_numbers(rows.weight[:, None]))
 
 
@@ -243,10 +245,11 @@ class Sample:
     """Of each row's first copy in the table that was scanned."""
     groups: np.ndarray | None = None
     """Their keys, if the run has groups."""
+    derivatives: np.ndarray | None = None
 
     @property
     def rows(self) -> Rows:
-        return Rows(self.x, self.y, np.ones(len(self)) if self.weight is None else self.weight)
+        return Rows(self.x, self.y, np.ones(len(self)) if self.weight is None else self.weight, self.derivatives)
 
     def without(self, rows: Spans) -> "Sample":
         """Unless that would leave nothing."""
@@ -264,10 +267,11 @@ class Sample:
 
     @property
     def capacity(self) -> int:
-        usual = max(16, min(_MOST_ROWS, _MOST_VALUES // self.x.shape[1]))
+        width = self.x.shape[1] + (0 if self.derivatives is None else self.derivatives.shape[1])
+        usual = max(16, min(_MOST_ROWS, _MOST_VALUES // width))
         if not self.is_large:
             return usual
-        return max(usual, _LARGER * min(_MOST_ROWS, _MOST_VALUES // (self.x.shape[1] + self.y[:1].size)))
+        return max(usual, _LARGER * min(_MOST_ROWS, _MOST_VALUES // (width + self.y[:1].size)))
 
     @property
     def start(self) -> "Sample":
@@ -315,4 +319,6 @@ def pooled(samples: Sequence[Sample]) -> Sample:
     places = (
         np.minimum.reduceat(np.concatenate(known)[order], starts)[: len(chosen)] if len(known) == len(samples) else None
     )
-    return Sample(hashes, x[chosen], y[chosen], weight[chosen], samples[0].is_large, places)
+    given = [one.derivatives for one in samples if one.derivatives is not None]
+    derivatives = np.concatenate(given)[chosen] if given else None
+    return Sample(hashes, x[chosen], y[chosen], weight[chosen], samples[0].is_large, places, None, derivatives)

@@ -13,6 +13,7 @@ import numpy as np
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.base.spans import Span, Spans
+from elmmpi.data.derivatives import padded, terms_of
 
 T = TypeVar("T")
 _BLOCK_VALUES, _GAP_VALUES = 2**18, 2**14
@@ -29,9 +30,14 @@ class Rows:
     """(k,) labels, (k, c) targets, or None where none were asked for."""
     weight: np.ndarray
     """(k,) float64."""
+    derivatives: np.ndarray | None = None
+    """(k, ·), as data/derivatives.py packs them."""
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Rows":
-        return Rows(self.x[rows], None if self.y is None else self.y[rows], self.weight[rows])
+        return self.each(lambda values: values[rows])
+
+    def each(self, change: Callable[[np.ndarray], np.ndarray]) -> "Rows":
+        return replace(self, **{part: change(values) for part, values in vars(self).items() if values is not None})
 
 
 Reader = Callable[[int, int], Rows]
@@ -49,13 +55,15 @@ class RowSource(Protocol):
     @property
     def y_width(self) -> int: ...
     @property
+    def derivative_width(self) -> int: ...
+    @property
     def takes_gaps(self) -> bool:
         """Whether those in x are for an input step to fill."""
 
     def open(self) -> AbstractContextManager[Reader]: ...
 
     def place(self, part: str, row: int, column: int) -> str:
-        """Where a value of 'x', 'y' or 'weight' is, for a message."""
+        """Where a value of a part of `Rows` is, for a message."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,8 @@ class Table:
         self.edges = [0, *accumulate(file.rows for file in files)]
         self.rows = self.edges[-1]
         self.width = files[0].width
-        self.row_values = self.width + max(1, *(file.y_width for file in files)) + 1
+        self.derivative_width = max(file.derivative_width for file in files)
+        self.row_values = self.width + max(1, *(file.y_width for file in files)) + 1 + self.derivative_width
         self.block_rows = max(1, min(_BLOCK_VALUES // self.row_values, _MOST_BLOCK_ROWS))
 
     def span(self, file: int) -> Span:
@@ -121,7 +130,7 @@ class Table:
 
     def _checked(self, index: int, start: int, rows: Rows) -> Block:
         file, skipped = self.files[index], np.zeros(len(rows.x), bool)
-        for part, values in (("x", rows.x), ("y", rows.y), ("weight", rows.weight)):
+        for part, values in vars(rows).items():
             if values is None or (bad := missing_cells(values)) is None:
                 continue
             if part == "x" and file.takes_gaps:
@@ -130,10 +139,11 @@ class Table:
                     continue
             if not self.skip_missing:
                 row, column = np.argwhere(bad)[0]
-                may_fill = part == "x" and not file.takes_gaps
+                may_fill = part == "x" and not (file.takes_gaps or self.derivative_width)
+                among = "" if part == "derivatives" else f", column {column}"
                 raise InputError(
                     f"{file.place(part, start + row, column)} is {describe_number(values.flat[bad.argmax()])} "
-                    f"(row {start + row}, column {column}, counted from 0). Remove or fill that row, or leave such "
+                    f"(row {start + row}{among}, counted from 0). Remove or fill that row, or leave such "
                     "rows out: data.missing: skip in a config, --missing skip with a model."
                     + (
                         " A network that is trained with data.missing: fill takes gaps in its inputs."
@@ -144,14 +154,27 @@ class Table:
             skipped |= bad.any(axis=1)
         if skipped.any():
             # Copies without masks: the values may be the caller's.
-            rows = Rows(np.array(rows.x), None if rows.y is None else np.array(rows.y), np.array(rows.weight))
-            for values in (rows.x, rows.y, rows.weight):
+            rows = rows.each(np.array)
+            for values in vars(rows).values():
                 if values is not None:
                     values[skipped] = 0
         if (negative := np.flatnonzero(rows.weight < 0)).size:
             row = negative[0]
             raise InputError(f"{file.place('weight', start + row, 0)} is {rows.weight[row]:g}, a negative weight.")
+        if self.derivative_width:
+            rows = replace(rows, derivatives=padded(rows.derivatives, len(skipped), self.derivative_width))
+            _require_terms(file, start, rows)
         return Block(index, start, replace(rows, weight=rows.weight * self.fades[index]), skipped)
+
+
+def _require_terms(file: RowSource, start: int, rows: Rows) -> None:
+    assert rows.y is not None
+    is_absurd = (terms_of(rows.derivatives, len(rows.x), file.width) == 0) & rows.y.any(axis=1) & (rows.weight > 0)
+    if is_absurd.any():
+        raise InputError(
+            f"{file.path}: in row {start + is_absurd.argmax()}, all coefficients of the operator are 0, but y is not. "
+            "A row that gives a value needs 1 in operator.value."
+        )
 
 
 def missing_cells(values: np.ndarray) -> np.ndarray | None:

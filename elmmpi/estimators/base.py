@@ -47,9 +47,12 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
 
         Rows with one value in `groups` are held out together.
         """
+        return self._fit(X, y, sample_weight, groups)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, gradient: Any = None, operator: Any = None) -> Self:
         with self._all_or_nothing():
             is_warm = self.warm_start and self.__sklearn_is_fitted__()
-            arrays = self._arrays(X, y, sample_weight, reset=True).grouped(groups)
+            arrays = self._arrays(X, y, sample_weight, reset=True).grouped(groups).with_derivatives(gradient, operator)
             self._draw_seed(keep=is_warm)
             origin = self._lasting_parameters(), arrays.digest()
             if is_warm and origin == self._origin:
@@ -98,11 +101,11 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
             self.__dict__ = before
             raise
 
-    def _add(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
+    def _add(self, X: Any, y: Any, sample_weight: Any, gradient: Any = None, operator: Any = None) -> None:
         """The first rows fix the steps and the layer, so they are kept and fitted afresh until they are typical."""
         early = self.__dict__.get("_early")
         is_first = not self._has_rows()
-        arrays = self._arrays(X, y, sample_weight, reset=is_first)
+        arrays = self._arrays(X, y, sample_weight, reset=is_first).with_derivatives(gradient, operator)
         if is_first or early:
             self._draw_seed(keep=not is_first)
             arrays = early + arrays if early else arrays

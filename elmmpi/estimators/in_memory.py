@@ -17,6 +17,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.hdf5_output import writing_hdf5
 from elmmpi.base.spans import Spans
 from elmmpi.base.writing import writing
+from elmmpi.data.derivatives import PARTS
 from elmmpi.data.frames import is_gap
 from elmmpi.data.hdf5.datasets import column_path, describe_columns
 from elmmpi.data.hdf5.decoding import NAMES
@@ -51,6 +52,14 @@ class Arrays:
     recipe: Recipe | None = None
     words: Mapping[int, list[str]] = field(default_factory=dict)
     """If x was a table: how it was made, and its categories by column."""
+    derivatives: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By their part."""
+
+    def with_derivatives(self, gradient: ArrayLike | None, operator: Mapping[str, ArrayLike] | None) -> "Arrays":
+        if not isinstance(operator or {}, Mapping) or not set(operator or {}) <= set(PARTS[1:]):
+            raise InputError("operator must be a dict of arrays, with some of the keys value, first and second.")
+        given = {"gradient": gradient, **(operator or {})}
+        return replace(self, derivatives={part: np.array(one, float) for part, one in given.items() if one is not None})
 
     def grouped(self, groups: ArrayLike | None) -> "Arrays":
         if groups is None:
@@ -69,20 +78,23 @@ class Arrays:
         return replace(self, groups=np.char.encode(names))
 
     def __add__(self, other: "Arrays") -> "Arrays":
+        if self.derivatives.keys() != other.derivatives.keys():
+            raise InputError("Each batch must have the same derivatives as the first.")
+        derivatives = {part: np.concatenate([own, other.derivatives[part]]) for part, own in self.derivatives.items()}
         x = np.vstack([one.dense(0, len(one.y)) for one in (self, other)])
         y, weight = np.concatenate([self.y, other.y]), np.concatenate([self.weight, other.weight])
         words = {at: own + other.words.get(at, []) for at, own in self.words.items()}
-        return replace(self, x=x, y=y, weight=weight, words=words)
+        return replace(self, x=x, y=y, weight=weight, words=words, derivatives=derivatives)
 
     def copy(self) -> "Arrays":
         """The caller may fill the same buffers again."""
         return replace(self, x=self.x.copy(), y=self.y.copy(), weight=self.weight.copy())
 
     def digest(self) -> str:
-        form = self.x.shape, self.x.dtype, self.columns, self.y.shape, self.y.dtype, self.y_names
+        form = self.x.shape, self.x.dtype, self.columns, self.y.shape, self.y.dtype, self.y_names, *self.derivatives
         digest = xxhash.xxh3_128(repr(form).encode())
         for values in chain(
-            (self.y, self.weight),
+            (self.y, self.weight, *self.derivatives.values()),
             () if self.groups is None else [self.groups],
             (self.dense(*span) for span in self.pieces()),
         ):
@@ -140,6 +152,8 @@ def _carried_out(
             "weight": "weight",
             "transposed": False,
             "group": None if arrays.groups is None else _GROUPS,
+            "gradient": "gradient" if "gradient" in arrays.derivatives else None,
+            "operator": {part: part for part in arrays.derivatives if part != "gradient"} or None,
         }
         data = settings["data"] | {"train": entry}
         config = load_config({**settings, "data": data, "output": {"model": folder / _MODEL}})
@@ -171,6 +185,8 @@ def _write_rows(path: Path, arrays: Arrays, batch: int) -> None:
         y = np.concatenate([arrays.y, arrays.y[:spare]])
         file["y"] = np.char.encode(y) if y.dtype.kind == "U" else y
         file["weight"] = np.concatenate([arrays.weight, np.zeros(spare)])
+        for part, values in arrays.derivatives.items():
+            file[part] = np.concatenate([values, values[:spare]]) if values.ndim else values
         if arrays.groups is not None:
             file[_GROUPS] = arrays.groups
         if arrays.recipe:

@@ -28,6 +28,7 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
         init: str | None = None,
         ridge: float | Sequence[float] | str = "auto",
         ridge_per_target: bool = False,
+        gradient_weight: float | str = "auto",
         gain: float | str | None = None,
         image_shape: Sequence[int] | None = None,
         scale: str | Mapping[str, Any] = "auto",
@@ -46,14 +47,37 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
     def ridges_(self) -> np.ndarray:
         return self.model_.ridges
 
-    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        gradient: ArrayLike | None = None,
+        operator: Mapping[str, ArrayLike] | None = None,
+    ) -> Self:
+        """As in `BaseELM`. `gradient` and `operator` are as in a data entry, with arrays in place of the names."""
+        return self._fit(X, y, sample_weight, groups, gradient, operator)
+
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        gradient: ArrayLike | None = None,
+        operator: Mapping[str, ArrayLike] | None = None,
+    ) -> Self:
         """Add rows. The result is the exact optimum on all rows so far."""
         with self._all_or_nothing():
-            self._add(X, y, sample_weight)
+            self._add(X, y, sample_weight, gradient, operator)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         return self._shaped(self._scores(X))
+
+    def gradient(self, X: ArrayLike) -> np.ndarray:
+        """That of `predict`, with one more axis for the inputs."""
+        return self.model_.gradient(self._rows(X)).reshape(-1, *self._target_shape, self.model_.inputs)
 
     def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper bounds, between which that share of new targets falls."""
@@ -71,7 +95,7 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
 
     def _settings(self) -> dict[str, Any]:
         settings = super()._settings()
-        settings["solver"]["ridge_per_target"] = self.ridge_per_target
+        settings["solver"] |= {"ridge_per_target": self.ridge_per_target, "gradient_weight": self.gradient_weight}
         return settings
 
     def _targets(self, y: Any, reset: bool) -> np.ndarray:

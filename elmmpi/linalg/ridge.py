@@ -1,4 +1,4 @@
-"""Solving at the ridge that was asked for, at ridge 0, or at the smallest one that the factorisation bears."""
+"""Solving at the ridge that was asked for, at ridge 0, or at the smallest one that the sums of one pass bear."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from elmmpi.linalg.tiles.tiled import BlockVector, TiledMatrix
 
 _MOST_ROUNDS = 100
 _SETTLED = 1e-5
+_LEAST_RIDGE = 3e-11
+"""Of the mean diagonal. Below it, the rounding of the sums shows in the scores."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,10 @@ class Solution:
     """(c,): weightsᵀ·(rhs − M·weights), which is ridge·‖weights‖² at the optimum."""
     ridge: float
     damping: float
-    """The factor is that of M + damping·I. It differs from the ridge where that is 0."""
+    """The factor is that of M + damping·I. It differs from the ridge where that is 0.
+
+    After a second pass it is 0 itself, and the factor is empty.
+    """
     factor: TiledMatrix
     settled: bool = True
     """False if the rounds of ridge 0 ran out."""
@@ -39,6 +44,26 @@ class Solution:
 def damping_for(ridge: float, mean_diagonal: float) -> float:
     """For ridge 0 it is a power of two, so that a grown network comes to the same value and can keep its factor."""
     return ridge or float(2.0 ** np.floor(np.log2(1e-8 * mean_diagonal or 1.0)))
+
+
+def is_too_small(system: System, ridge: float) -> bool:
+    """For the sums of one pass, unless they are well conditioned."""
+    return ridge < max(_LEAST_RIDGE * system.mean_diagonal, first_damping(system, 0) / 4)
+
+
+def first_damping(system: System, ridge: float, cancellation: float = 0.0) -> float:
+    """Well above the rounding of the sums, and above the ridge. As a power of two, it hardly depends on the ranks."""
+    least = max(system.noise().sum() / 4 * (1 + cancellation), 4 * ridge, 1e-300)
+    return float(2.0 ** np.ceil(np.log2(least)))
+
+
+def least_eigenvalue(solution: Solution, system: System) -> float:
+    """Roughly, by inverse iteration. Lines of M that have no weight do not count. Collective."""
+    vector = np.random.default_rng(0).standard_normal((len(system.diagonal), 1))
+    vector *= 1 if system.d is None else system.d[:, None] > 0
+    for _ in range(4):
+        vector = solution.resolve_whole(vector / np.linalg.norm(vector)) * solution.damping
+    return solution.weights.team.broadcast(solution.damping * (1 / float(np.linalg.norm(vector)) - 1))
 
 
 def solve_at(

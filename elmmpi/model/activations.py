@@ -15,6 +15,8 @@ RULE, RULE_CONDITIONS = "rule", 6
 from 1 and with a sign s, and then their bounds. A condition is s·z > bound, and a rule with fewer repeats one."""
 _SATURATED = 39.0
 """Beside the exponential of this, float64 cannot see a 1."""
+Twin = Callable[[str, float], Any]
+"""Gives the outputs of the same neurons with another activation, and with so much more bias."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class Activation:
     """g of a vector in a compiled kernel, to a few units in the last place."""
     onnx: Callable[[Callable[..., str], str], str]
     """From a function that adds a node, and the name of the argument. onnxruntime must have each node in float64."""
+    slope: Callable[[Any, Twin], Any]
+    curvature: Callable[[Any, Twin], Any] | None
+    """g′ and g″, from the array of g on any back end. None if it is of no use."""
     onnx_shift: float = 0.0
     """Is added to the argument first."""
     norm: float | None = None
@@ -114,7 +119,9 @@ def _simd_tanh(z: "Value") -> "Value":
 
 
 def _gaussian(norm: float) -> Activation:
-    return Activation(_decay, _torch_decay, _simd_decay, lambda node, a: node("Exp", node("Neg", a)), norm=norm)
+    return Activation(
+        _decay, _torch_decay, _simd_decay, lambda node, a: node("Exp", node("Neg", a)), lambda g, _: -g, None, norm=norm
+    )
 
 
 ACTIVATIONS = {
@@ -123,6 +130,8 @@ ACTIVATIONS = {
         lambda z: z.sigmoid_(),
         _simd_sigmoid,
         lambda node, a: node("Sigmoid", a),
+        lambda g, _: g * (1 - g),
+        lambda g, _: g * (1 - g) * (1 - 2 * g),
         rise=(2 * math.log(3), 0.5),
         reach=1.0,
     ),
@@ -131,6 +140,8 @@ ACTIVATIONS = {
         lambda z: z.relu_(),
         lambda z: z.at_least(0),
         lambda node, a: node("Relu", a),
+        lambda g, _: 0 * g + (g > 0),
+        None,
         flops=10.0,
         rise=(1.0, 0.0),
         is_scale_free=True,
@@ -141,6 +152,8 @@ ACTIVATIONS = {
         lambda z: z.tanh_(),
         _simd_tanh,
         lambda node, a: node("Tanh", a),
+        lambda g, _: 1 - g * g,
+        lambda g, _: 2 * g * (g * g - 1),
         reach=0.5,
         is_tried=True,
     ),
@@ -149,18 +162,29 @@ ACTIVATIONS = {
         lambda z: _torch_decay(z.square_()),
         lambda z: _simd_decay(z * z),
         lambda node, a: node("Exp", node("Neg", node("Mul", a, a))),
+        lambda g, twin: -2 * twin("linear", 0) * g,
+        lambda g, twin: (4 * twin("linear", 0) ** 2 - 2) * g,
     ),
     "cos": Activation(
         lambda z: np.cos(z, out=z),
         lambda z: z.cos_(),
         lambda z: z.cos(),
         lambda node, a: node("Sin", a),
+        lambda g, twin: twin("cos", math.pi / 2),
+        lambda g, _: -g,
         onnx_shift=math.pi / 2,
         reach=math.pi,
         is_tried=True,
     ),
     "linear": Activation(
-        lambda z: None, lambda z: None, lambda z: z, lambda node, a: a, flops=10.0, is_scale_free=True
+        lambda z: None,
+        lambda z: None,
+        lambda z: z,
+        lambda node, a: a,
+        lambda g, _: 0 * g + 1,
+        lambda g, _: 0 * g,
+        flops=10.0,
+        is_scale_free=True,
     ),
     "gaussian": _gaussian(2.0),
     "gaussian_l1": _gaussian(1.0),
@@ -244,3 +268,8 @@ class Layer:
 
 def is_radial(name: str) -> bool:
     return name in ACTIVATIONS and ACTIVATIONS[name].norm is not None
+
+
+def takes(name: str, order: int) -> bool:
+    """Whether such neurons can be trained on derivatives up to that order."""
+    return name in ACTIVATIONS and not is_radial(name) and (order < 2 or ACTIVATIONS[name].curvature is not None)

@@ -107,8 +107,13 @@ class Calibration:
         y: np.ndarray,
         weight: np.ndarray,
         novelty: np.ndarray | None = None,
+        of_far_fewer_rows: bool = False,
     ) -> "Calibration":
-        """For (k, c) scores, y as in a chunk, and (k,) positive weights. Regression needs the novelty too."""
+        """For (k, c) scores, y as in a chunk, and (k,) positive weights. Regression needs the novelty too.
+
+        If the scores are those of a network `of_far_fewer_rows`, new rows will be less novel than these. Their errors
+        need not fall as much, so then only rows beyond the usual novelty get another width.
+        """
         if encoding.multilabel:
             both = (np.column_stack([np.full(len(y), THRESHOLD), column]) for column in scores.T)
             return cls("fresh", np.array([_sharpness(*pair, weight) for pair in zip(both, y.T, strict=True)]))
@@ -116,6 +121,9 @@ class Calibration:
             assert novelty is not None
             widening = fitted_widening(errors := abs(scores - y), novelty)
             scaled = scaled_errors(errors, novelty, widening)
+            if of_far_fewer_rows:
+                widening[0] = np.maximum(widening[0], np.quantile(novelty, _COVERAGE))
+                scaled = errors / stretch(widening, novelty)
             return cls("fresh", None, _ranked(errors, weight), widening, _ranked(scaled, weight))
         if not (known := y[:, 0] >= 0).any():
             return cls()
@@ -134,6 +142,8 @@ class Calibration:
 
     def outdated(self) -> "Calibration":
         """For a network that has changed. Its errors may now have any size."""
+        if self.status == "none":
+            return self
         return Calibration("stale", self.sharpness, leverage=self.leverage, curve=self.curve)
 
     def caveat(self) -> str | None:

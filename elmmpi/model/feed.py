@@ -1,7 +1,7 @@
 """From stored rows to the chunks of numbers that a group of ranks multiplies. One rank reads each row."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -9,10 +9,12 @@ import numpy as np
 from elmmpi.base import spans
 from elmmpi.base.errors import ElmError
 from elmmpi.base.spans import Spans
+from elmmpi.data.derivatives import Operators, gradients_in
 from elmmpi.data.labels import Label, class_codes
 from elmmpi.data.summaries import Moments, Sample, thinned
 from elmmpi.data.table import Rows, Table, read_ahead
 from elmmpi.linalg.backends.cpu import PLAIN, Backend
+from elmmpi.model.slopes import Balance
 from elmmpi.model.steps.input_steps import InputSteps
 from elmmpi.parallel.team import Request, Team
 
@@ -25,12 +27,13 @@ class Chunk:
     width: int
     dtype: type = np.float64
     """Both of z. The rest is always float64."""
+    derivative_width: int = 0
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice) -> "Chunk":
-        return Chunk(self.values[rows], self.width, self.dtype)
+        return replace(self, values=self.values[rows])
 
     @property
     def z(self) -> np.ndarray:
@@ -40,7 +43,12 @@ class Chunk:
     @property
     def y(self) -> np.ndarray:
         """(k, c) targets, or (k, 1) class codes with −1 for an unknown label."""
-        return self.values[:, _doubles(self.width, self.dtype) : -1]
+        return self.values[:, _doubles(self.width, self.dtype) : -1 - self.derivative_width]
+
+    @property
+    def derivatives(self) -> np.ndarray | None:
+        """As the rows have them."""
+        return self.values[:, -1 - self.derivative_width : -1] if self.derivative_width else None
 
     @property
     def weight(self) -> np.ndarray:
@@ -56,6 +64,8 @@ class Encoding:
     multilabel: bool = False
     class_weights: tuple[tuple[Label, float], ...] = ()
     """Factors on the row weights. A label keeps its factor for good, so that its rows can be subtracted again."""
+    balance: Balance | None = None
+    """If the run takes derivatives. Its only step is then the scaling."""
 
     @property
     def outputs(self) -> int:
@@ -69,22 +79,28 @@ class Encoding:
     def y_width(self) -> int:
         return self.outputs if self.classes is None else 1
 
-    def blank(self, rows: int, dtype: type = np.float64) -> Chunk:
-        return Chunk(np.zeros((rows, _doubles(self.steps.width, dtype) + self.y_width + 1)), self.steps.width, dtype)
+    def blank(self, rows: int, dtype: type = np.float64, derivative_width: int = 0) -> Chunk:
+        values = np.zeros((rows, _doubles(self.steps.width, dtype) + self.y_width + derivative_width + 1))
+        return Chunk(values, self.steps.width, dtype, derivative_width)
 
     def encode(
         self, rows: Rows, out: Chunk | None = None, work: np.ndarray | None = None, backend: Backend = PLAIN
     ) -> Chunk:
         """`work` is as for `InputSteps.apply`."""
-        chunk = self.blank(len(rows.x)) if out is None else out
+        width = 0 if rows.derivatives is None else rows.derivatives.shape[1]
+        chunk = self.blank(len(rows.x), derivative_width=width) if out is None else out
         with np.errstate(over="ignore", invalid="ignore"):  # the sums are checked for overflow
             self.steps.apply(rows.x, chunk.z, work, backend)
         chunk.z[rows.weight == 0] = 0  # what a row without weight holds must not overflow
         chunk.y[:] = self.encode_y(rows.y)
         chunk.weight[:] = self.weights(rows)
+        if chunk.derivatives is not None:
+            chunk.derivatives[:] = rows.derivatives
         return chunk
 
     def weights(self, rows: Rows) -> np.ndarray:
+        if self.balance:
+            return rows.weight * self.balance.factors(rows.derivatives)
         if not self.class_weights or rows.y is None:
             return rows.weight
         labels, factors = zip(*self.class_weights, strict=True)
@@ -100,6 +116,26 @@ class Encoding:
         if self.classes is None:
             return np.subtract(y, self.target_shift, out=out)
         return np.equal(y, np.arange(self.outputs), out=out)
+
+    def operators(self, chunk: Chunk) -> Operators | None:
+        """For derivatives by z."""
+        return Operators.of(chunk.derivatives, self.steps.scaling.scale)
+
+    def gradients(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The places of the k rows that have one, and the roots of its weight.
+
+        Then (k, c, d) slopes along the standardised inputs, times those roots.
+        """
+        rows, gradients = gradients_in(chunk.derivatives, self.outputs, chunk.width)
+        assert self.balance
+        root = np.sqrt(self.balance.gradient_weight * chunk.weight[rows])
+        return rows, root, gradients * self.balance.units * root[:, None, None]
+
+    @property
+    def units_of_z(self) -> np.ndarray:
+        """(d, 1): how far z moves for one deviation of each input."""
+        assert self.balance
+        return (self.balance.units / self.steps.scaling.scale)[:, None]
 
 
 @dataclass(frozen=True)
@@ -178,7 +214,7 @@ class Feed:
 
         Three buffers take turns: one is in use, one travels between the ranks, and the reader encodes into one.
         """
-        buffers = [self._encoding.blank(sum(self._counts(0)), dtype) for _ in range(3)]
+        buffers = [self._encoding.blank(sum(self._counts(0)), dtype, self._table.derivative_width) for _ in range(3)]
         filled = read_ahead(self._fill(buffers, backend))
         coming = self._share(0, buffers, filled)
         for step in range(self._steps):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from elmmpi.linalg.backends.cpu import Backend
 from elmmpi.model.activations import Layer, Neurons
 from elmmpi.model.kernels.choice import kernel_for
 from elmmpi.model.kernels.plain import Kernel
+from elmmpi.model.slopes import Slopes
 from elmmpi.parallel.team import Team
 
 
@@ -52,6 +53,10 @@ class SharedLayer:
     def rounded(self) -> Kernel:
         """In the precision of the back end's products."""
         return self.exact if self.backend.dtype == np.float64 else self.kernel(dtype=self.backend.dtype)
+
+    def slopes(self, layer: Layer | None = None, dtype: type = np.float64) -> Slopes:
+        """Likewise."""
+        return Slopes(self.own if layer is None else layer, partial(self.kernel, dtype=dtype))
 
     def whole(self) -> "SharedLayer":
         """A copy of all neurons for each rank. Collective."""

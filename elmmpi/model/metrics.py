@@ -26,6 +26,7 @@ FIGURES = {
     "rmse": ("RMSE", ".6g"),
     "mae": ("MAE", ".6g"),
     "r2": ("R²", ".4f"),
+    "residual": ("relative residual", ".2g"),
 }
 """The main metrics, each with its name and its format."""
 

@@ -1,9 +1,9 @@
 """A trained network."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,18 +11,20 @@ from numpy.typing import ArrayLike
 
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
+from elmmpi.base.wording import listing
 from elmmpi.data.recipe import Column, Recipe
 from elmmpi.data.signature import ColumnInfo, require_same_axes
 from elmmpi.data.table import describe_number, missing_cells, with_gaps_as_nan
-from elmmpi.model.activations import Layer
+from elmmpi.model.activations import ACTIVATIONS, RULE, Layer
 from elmmpi.model.calibration import THRESHOLD, Calibration, split_off_novelty
-from elmmpi.model.kernels.choice import kernel_in_a_program
+from elmmpi.model.kernels.choice import kernel_for, kernel_in_a_program
 from elmmpi.model.kernels.plain import Kernel
 from elmmpi.model.record import Record
 from elmmpi.model.steps.input_steps import InputSteps
 
 T = TypeVar("T")
 _ROWS_AT_ONCE = 2048
+_OPERATOR = "data.train.operator"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -68,6 +70,18 @@ class ModelOutline:
             raise InputError(
                 "This model cannot tell novelty, because it is not calibrated or is from release 0.1.0. "
                 "update --retune adds that."
+            )
+
+    def require_gradient(self, activations: Iterable[str]) -> None:
+        """For the layer with these."""
+        if self.steps.columns and (cause := self.steps.columns.why_no_slope):
+            raise InputError(f"This model has no gradient, because it has {cause}. Give those as numbers.")
+        rough = [name for name in activations if name == RULE or ACTIVATIONS[name].norm not in (None, 2)]
+        causes = [f"{name} neurons" for name in set(rough)] + [step.why_no_slope for step in self.steps.steps]
+        if any(causes):
+            raise InputError(
+                f"This model has no useful gradient, because it has {listing(filter(None, causes))}. For a smooth "
+                "one, train with network: {activation: tanh, init: auto} and data: {scale: standard, convolve: false}."
             )
 
     @property
@@ -127,6 +141,11 @@ class ModelOutline:
                 "This pruned model has no intervals, because every training row had a say in which neurons were "
                 "kept. Prune with data.validation in the config."
             )
+        if self.calibration.status == "none" and self.record.get("training", {}).get("settings", {}).get(_OPERATOR):
+            raise InputError(
+                "This model has no intervals, because an equation's residuals do not tell its solution's error. "
+                "Give known values as data.validation, and run update --retune."
+            )
         half = self.calibration.half_widths(coverage, novelty)
         return self.decide(scores - half), self.decide(scores + half)
 
@@ -175,9 +194,22 @@ class Model(ModelOutline):
         """(n, c): a column for each class or target."""
         return self._outputs(X, self.weights, self.bias)
 
+    def gradient(self, X: ArrayLike) -> np.ndarray:
+        """Of the scores, by the raw inputs: (n, d) for one target, and else (n, c, d). It is NaN along a gap."""
+        from elmmpi.model.slopes import Slopes  # which a program that only predicts starts sooner without
+
+        self.require_gradient(neurons.activation for neurons in self.hidden.groups)
+
+        def gradients(kernel: Kernel, x: np.ndarray, out: np.ndarray) -> None:
+            out[:] = self.steps.by_raw_inputs(x, slopes.gradients(self.steps.apply(x), self.weights))
+
+        slopes = Slopes(self.hidden, partial(kernel_for, values=0))
+        found = self._by_rows(X, (self.outputs, self.inputs), gradients)
+        return found[:, 0] if self.outputs == 1 else found
+
     def transform(self, X: ArrayLike) -> np.ndarray:
         """(n, m): the hidden layer's outputs."""
-        return self._by_rows(X, self.neurons, lambda kernel, z, out: kernel.outputs(z, out))
+        return self._by_rows(X, (self.neurons,), lambda kernel, x, out: kernel.outputs(self.steps.apply(x), out))
 
     def __repr__(self) -> str:
         return f"<elmmpi {self.task} model: {self.inputs} inputs, {self.neurons} neurons, {self.outputs} outputs>"
@@ -188,11 +220,16 @@ class Model(ModelOutline):
         return result
 
     def _outputs(self, X: ArrayLike, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        return self._by_rows(X, len(bias), lambda kernel, z, out: np.add(kernel.scores(z, weights), bias, out=out))
+        def outputs(kernel: Kernel, x: np.ndarray, out: np.ndarray) -> None:
+            np.add(kernel.scores(self.steps.apply(x), weights), bias, out=out)
 
-    def _by_rows(self, X: Any, width: int, compute: Callable[[Kernel, np.ndarray, np.ndarray], object]) -> np.ndarray:
+        return self._by_rows(X, bias.shape, outputs)
+
+    def _by_rows(
+        self, X: Any, shape: tuple[int, ...], compute: Callable[[Kernel, np.ndarray, np.ndarray], object]
+    ) -> np.ndarray:
         X = self._as_rows(X)
-        result = np.empty((X.shape[0], width))
+        result = np.empty((X.shape[0], *shape))
         with kernel_in_a_program(self.hidden, len(result) * self.neurons) as kernel:
             for start, stop in spans.pieces([(0, len(result))], _ROWS_AT_ONCE):
                 x = X[start:stop]
@@ -203,7 +240,7 @@ class Model(ModelOutline):
                 elif (bad := missing_cells(x)) is not None:
                     row, column = np.argwhere(bad)[0]
                     raise InputError(f"X[{start + row}, {column}] is {describe_number(x[row, column])}.")
-                compute(kernel, self.steps.apply(x), result[start:stop])
+                compute(kernel, x, result[start:stop])
         return result
 
     def _as_rows(self, X: Any) -> Any:

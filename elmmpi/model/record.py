@@ -52,6 +52,8 @@ class Training(TypedDict):
     intercept: bool
     scale: str
     class_weights: Sequence[tuple[Label, float]]
+    gradient_weight: NotRequired[float | None]
+    """None unless it takes derivatives."""
     form: str
     rows: int
     skipped_rows: int

@@ -20,8 +20,8 @@ from elmmpi.model.feed import Chunk, Encoding
 from elmmpi.model.layer import SharedLayer
 from elmmpi.solvers.job import Job, Pass, Run, Search
 from elmmpi.solvers.problem import Problem
-from elmmpi.solvers.solver import Earlier, Means, Solver, Steps, shift_of, with_fresh_target_shift
-from elmmpi.solvers.sums import Equations, Fit, SideSums, Sketch, Sums, random_signs
+from elmmpi.solvers.solver import Earlier, Means, Solver, shift_of, with_fresh_target_shift
+from elmmpi.solvers.sums import Equations, Fit, SideSums, Sketch, Steps, Sums, random_signs
 
 _MOST_REFINEMENTS = 2
 

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 from typing import Protocol, TypeVar
 
+from elmmpi.data.table import Table
 from elmmpi.linalg.ridge import Solution, solve_at
 from elmmpi.linalg.schur import Solved, Supply, System, TreeSolver
 from elmmpi.linalg.tiles.bundle import Bundle, Damaged, Rectangle
@@ -14,7 +15,7 @@ from elmmpi.linalg.tiles.grid import Upper
 from elmmpi.linalg.tiles.schedule import Node, build_tree
 from elmmpi.linalg.tiles.tiled import Orders, TiledMatrix
 from elmmpi.parallel.console import Console
-from elmmpi.solvers.job import Factoring, Job
+from elmmpi.solvers.job import Factoring, Job, SecondSums
 from elmmpi.solvers.sums import Sums
 
 T = TypeVar("T")
@@ -43,7 +44,13 @@ class Saver(Protocol):
 
     def save_factor(self, factor: Iterable[Rectangle], factoring: Factoring) -> None: ...
 
+    def save_second(
+        self, job: Job, table: Table, matrices: Mapping[str, Iterable[Rectangle]], record: SecondSums
+    ) -> None: ...
+
     def sums(self) -> Bundle | None: ...
+
+    def second(self) -> tuple[Bundle, SecondSums] | None: ...
 
     def factor(self) -> Bundle: ...
 
@@ -57,11 +64,10 @@ class Factoriser:
     def __init__(self, console: Console, saver: Saver, sums: Sums, system: System, lean: bool) -> None:
         self._console, self._saver, self._gram, self._system = console, saver, sums.gram, system
         self._team, self._tiling, self._stored = sums.team, sums.gram.tiling, saver.sums() if lean else None
-        self._first_shard = replace(sums.gram, team=sums.team, grid=replace(sums.gram.grid, first_rank=sums.team.root))
-        self._supply: Supply = lambda matrix, orders: matrix.fetch(self._first_shard, orders)
+        self._first_shard, self._supply = _first_shard(sums), supply_of(sums)
         if self._stored:
             sums.gram.tiles.clear()
-            self._supply = partial(_read_tiles, self._stored, "gram")
+            self._supply = partial(read_tiles, self._stored, "gram")
 
     def solution(self, ridge: float, persist: bool, up_the_tree: bool = False) -> Solution:
         """From the checkpoint's factor if that is for this ridge, and otherwise by one factorisation over all ranks.
@@ -109,7 +115,7 @@ class Factoriser:
         rows, columns = (self._tiling.tiles_in((edge, self._tiling.size)) for edge in (saved.done, saved.first_column))
         self._console.note(f"Solve    goes on from row {saved.done:,} of the factor's {self._tiling.size:,}")
         with self._unless_damaged(), self._metered(tree, len(rows)) as tree:
-            tiles = partial(_read_tiles, self._saver.factor(), "factor")
+            tiles = partial(read_tiles, self._saver.factor(), "factor")
             return tree.resume(self._team, tiles, Upper(rows, columns.start))
         return None
 
@@ -119,7 +125,7 @@ class Factoriser:
         with self._unless_damaged():
             if earlier := self._saver.earlier_factor(tree.damping):
                 root = build_tree(self._tiling, self._team.size, earlier[0], flat)
-                return self._climb(replace(tree, stored_factor=partial(_read_tiles, earlier[1], "factor")), root)
+                return self._climb(replace(tree, stored_factor=partial(read_tiles, earlier[1], "factor")), root)
         return self._climb(tree, build_tree(self._tiling, self._team.size, flat=flat))
 
     def _climb(self, tree: TreeSolver, root: Node) -> Solved:
@@ -144,7 +150,16 @@ class Factoriser:
             self._console.warn(f"{damage.path} {damage.problem}, so the factor is computed again from the sums.")
 
 
-def _read_tiles(bundle: Bundle, name: str, matrix: TiledMatrix, orders: Orders) -> None:
+def supply_of(sums: Sums) -> Supply:
+    """From whole sums in memory."""
+    return lambda matrix, orders: matrix.fetch(_first_shard(sums), orders)
+
+
+def _first_shard(sums: Sums) -> TiledMatrix:
+    return replace(sums.gram, team=sums.team, grid=replace(sums.gram.grid, first_rank=sums.team.root))
+
+
+def read_tiles(bundle: Bundle, name: str, matrix: TiledMatrix, orders: Orders) -> None:
     with matrix.team.together():
         for i, j in (tile for grid, part in orders for tile in grid.owned(matrix.team.rank, part)):
             matrix.tiles[i, j] = matrix.backend.put(bundle.read(name, matrix.tiling.of(i), matrix.tiling.of(j)))

@@ -43,6 +43,20 @@ class Factoring:
 
 
 @dataclass(frozen=True)
+class SecondSums:
+    """The record of a second pass. Its matrices are the first pass's 'factor' and 'weights', and its own sums."""
+
+    damping: float
+    centre: np.ndarray
+    level: np.ndarray
+    """The first network is level + (H − centre)·weights."""
+    squares: np.ndarray
+    """(c,): the errors of a network with no neurons."""
+    done: Spans
+    totals: np.ndarray
+
+
+@dataclass(frozen=True)
 class FileRecord:
     path: str
     y_path: str
@@ -73,7 +87,7 @@ class FileRecord:
 def target_means(files: Sequence[FileRecord]) -> np.ndarray:
     """(c,), or empty for classes."""
     totals = np.array(sum((file.content for file in files), Content()).totals)
-    return totals[1:] / totals[:1]
+    return totals[1:] / np.where(totals[:1], totals[:1], 1)
 
 
 def rows_of(files: Sequence[FileRecord], digests: set[int]) -> Spans:
@@ -279,6 +293,8 @@ class Search:
     """For cross-validation: the number of each row's group."""
     judging: Spans | None = None
     """Those of the `rows`, or of the validation rows, that may judge, if not all."""
+    calibrates: bool = True
+    """Not if some have an operator, whose errors are not those of a prediction."""
 
     @property
     def is_single(self) -> bool:

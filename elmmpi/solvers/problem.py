@@ -41,6 +41,11 @@ class Problem:
     has_classes: bool = False
     """Whether a row has one label in place of a value for each output."""
     activation_flops: float = Activation.flops
+    derivative_width: int = 0
+    gradient_share: float = 0.0
+    """Of the rows that have one."""
+    makes_second_pass: bool = False
+    """As far as the config tells."""
     target: IterativeTarget | None = None
 
     @classmethod
@@ -62,7 +67,7 @@ class Problem:
 
     def flops_per_item(self, known: Iterable[int] = ()) -> float:
         """To stream one, if squares of these sizes on the diagonal need no work."""
-        return self._product_flops(known) + self.step_flops
+        return self._product_flops(known) * (1 + self.gradient_share) + self.step_flops
 
     def _product_flops(self, known: Iterable[int]) -> float:
         return self.size**2 - sum(size**2 for size in known) + 2.0 * self.size * (self.inputs + self.outputs)
@@ -89,6 +94,11 @@ class Problem:
     @property
     def stream_flops(self) -> float:
         return self.length * self.flops_per_item()
+
+    @property
+    def second_pass_flops(self) -> float:
+        """Each line of H is solved with the factor, and then summed."""
+        return self.rows * (1 + self.gradient_share * self.inputs) * (self._product_flops(()) + self.size**2)
 
     @property
     def solve_flops(self) -> float:
@@ -130,7 +140,7 @@ class Problem:
     @property
     def row_bytes(self) -> int:
         """In a chunk."""
-        return 8 * (-(-self.inputs * self.product_bytes // 8) + self.y_width + 1)
+        return 8 * (-(-self.inputs * self.product_bytes // 8) + self.y_width + self.derivative_width + 1)
 
     @property
     def item_bytes(self) -> int:

@@ -1,18 +1,17 @@
 """What every way to solve offers, and all that they have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
 
 from elmmpi.base import spans
-from elmmpi.base.spans import Span, Spans
+from elmmpi.base.spans import Span
 from elmmpi.data.labels import class_codes
 from elmmpi.data.table import Rows, Table
-from elmmpi.linalg.ridge import Solution
+from elmmpi.linalg.ridge import Solution, first_damping, is_too_small, least_eigenvalue
 from elmmpi.linalg.tiles.bundle import Rectangle
 from elmmpi.linalg.tiles.schedule import Schedule
 from elmmpi.model.layer import SharedLayer
@@ -20,19 +19,17 @@ from elmmpi.parallel.console import Console
 from elmmpi.solvers.factoring import Factoriser, Saver
 from elmmpi.solvers.job import Job, Pass, Run, Search, target_means
 from elmmpi.solvers.problem import Problem
-from elmmpi.solvers.sums import Equations, Fit, Sums
+from elmmpi.solvers.sums import Equations, Fit, Steps, Sums
 
 _MOST_ROUNDING_ERROR, _MOST_RESIDUAL = 1e-3, 1e-8
-_RECTANGLE = 1024
+_WELL_CONDITIONED = 1e-7
+"""Of the mean diagonal: with no smaller eigenvalue, one pass gives the scores to 1e-10 at any ridge."""
 
 Earlier = Sequence[tuple[Span, Job]]
 """Finished jobs, each with the place of its neurons in the wanted network."""
 
 Probe = Callable[[], Rows]
 """Gives some typical rows in no order, to measure with. Collective."""
-
-Steps = tuple[Generator[int, None, None], Callable[[], Spans]]
-"""Steps that yield how much of a pass is left, and a function that makes the sums whole and says what is left."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,15 @@ class Means:
     lean: bool
     rows_alone: int
     """Both as in the layout."""
+    all_rows: Callable[[], Table | str]
+    """Gives those for a second pass, or else says what one would need. Collective."""
+
+
+class NeedsPrimal(Exception):
+    """Only that form makes a second pass."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,9 @@ class Solver(ABC):
         self._saved = job if means.saver.resumed is job else None
         """The job in the last checkpoint, while the sums are those on disk."""
         self._opened: tuple[Equations, Factoriser, float] | None = None
+        self._at_zero: Solution | None = None
+        """That of one pass, which has shown whether it is enough."""
+        self._is_well_conditioned: bool | None = None
 
     @property
     def run(self) -> Run:
@@ -113,21 +122,42 @@ class Solver(ABC):
 
     def trial(self, ridge: float) -> Optimum:
         """Well enough to judge the ridge by. Raises Breakdown if it is too small."""
+        if isinstance(rows := self.rows_for_a_second_pass(ridge), Table):
+            return self._after_a_second_pass(ridge, rows, sketched=True)
         solution = self._factoriser.solution(ridge, persist=False)
         return Optimum(solution, self.equations.fit(solution, sketched=True))
 
     def solve(self, ridge: float, is_last: bool = True) -> Optimum:
         """Exactly. After the last solve the sums are gone."""
-        solution = self._persisting(ridge, up_the_tree=is_last)
+        rows, sketched = self.rows_for_a_second_pass(ridge), is_last and self.job.has_novelty
+        if isinstance(rows, Table):
+            return self._after_a_second_pass(ridge, rows, sketched)
+        least = first_damping(self.equations.system, 0, self._open()[2]) if rows and ridge else 0.0
+        solution = self._at_zero if self._at_zero and not ridge else self._persisting(max(ridge, least), is_last)
         if is_last:
             self.sums.gram.tiles.clear()
-        return Optimum(
-            solution, self._checked(solution, self.equations.fit(solution, is_last and self.job.has_novelty))
-        )
+        fit = self._checked(solution, self.equations.fit(solution, sketched))
+        if rows:
+            self._warn_of_one_pass(ridge, solution, fit, rows)
+        return Optimum(solution, fit)
+
+    def rows_for_a_second_pass(self, ridge: float) -> Table | str | None:
+        """As in `Means`, or None if one pass serves this ridge."""
+        system, saved = self.equations.system, self.means.saver.factoring
+        if system.dtype != np.float64 or not is_too_small(system, ridge) or (ridge and saved and saved.ridge == ridge):
+            return None
+        if self._is_well_conditioned is None and not self.means.saver.second():
+            self._at_zero = self._factoriser.solution(0.0, persist=True, up_the_tree=True)
+            least = least_eigenvalue(self._at_zero, system)
+            self._is_well_conditioned = least > _WELL_CONDITIONED * system.mean_diagonal
+        rows = None if self._is_well_conditioned else self.means.all_rows()
+        if ridge or isinstance(rows, Table):
+            self._at_zero = None  # which frees its factor
+        return rows
 
     def smaller_fits(self, solution: Solution, sizes: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         """As in `Equations`."""
-        return self.equations.smaller_fits(solution, sizes)
+        return self.equations.smaller_fits(solution, sizes) if solution.damping else []
 
     def move_on(self, **changes: Any) -> None:
         """Change fields of the job that leave the sums as they are, and save it."""
@@ -161,6 +191,22 @@ class Solver(ABC):
     def _new_equations(self) -> Equations:
         """Of the sums as they stand. Rows that are held out must not count."""
 
+    def _after_a_second_pass(self, ridge: float, table: Table, sketched: bool) -> Optimum:
+        raise NeedsPrimal(self.job)
+
+    def _first_solution(self, ridge: float) -> Solution:
+        """That from which a second pass starts."""
+        return self._factoriser.solution(first_damping(self.equations.system, ridge, self._open()[2]), persist=True)
+
+    def _warn_of_one_pass(self, ridge: float, solution: Solution, fit: Fit, needs: str) -> None:
+        if ridge < solution.ridge or not solution.settled:
+            error = f"{fit.relative_error:.0e}" if fit.relative_error > 1e-7 else "under 1e-07"  # sums show no less
+            self.means.console.warn(
+                f"Ridge {ridge:g} calls for a second pass, which needs {needs}. One pass acts like a ridge of "
+                f"{solution.ridge or solution.damping / 100:.2g}, and leaves a training error of {error} of the "
+                "targets' spread."
+            )
+
     def _waiting_passes(self) -> int:
         """How many of the job's last passes wait for its search."""
         return 0
@@ -188,7 +234,8 @@ class Solver(ABC):
     def _close(self) -> None:
         if self._opened:
             self._factoriser.restore()
-        self._opened = None
+        self._opened = self._at_zero = None
+        self._is_well_conditioned = self._is_well_conditioned and None
 
     def _persisting(self, ridge: float, up_the_tree: bool) -> Solution:
         solution = self._factoriser.solution(ridge, True, up_the_tree)
@@ -216,11 +263,6 @@ class Solver(ABC):
             warn(
                 f"Ridge {solution.ridge:g} is too small for the {self.run.form} form to be exact: a residual of "
                 f"{fit.rounding_error:.0e} is left. Raise the ridge, or set solver.form: primal."
-            )
-        if not solution.settled:
-            warn(
-                "Ridge 0 has not settled: H is singular or nearly so, and directions that are weaker than a ridge of "
-                f"{solution.damping / 100:.0e} stay damped."
             )
         return replace(fit, rounding_error=None)
 
@@ -252,15 +294,9 @@ class Solver(ABC):
         self.job = self._saved = replace(self.job, side_sums=sums.record())
         matrices = {"gram": sums.gram.placed(), "hidden": self._placed_neurons(), "rows": self._kept_rows()}
         if not len(self.job.side_sums.cross):
-            matrices["cross"] = self._placed_cross()
+            matrices["cross"] = sums.placed_cross()
         is_first_shard = sums.gram.team.root == sums.team.root
         self.means.saver.save_sums(self.job, matrices if is_first_shard else dict.fromkeys(matrices, ()))
-
-    def _placed_cross(self) -> Iterator[Rectangle]:
-        sums, origin = self.sums, self.sums.first_row
-        for (top, bottom), (left, right) in product(*(spans.pieces([(0, n)], _RECTANGLE) for n in sums.cross.shape)):
-            values = sums.gram.backend.get(sums.cross[top:bottom, left:right])
-            yield slice(origin + top, origin + bottom), slice(left, right), values
 
     def _placed_neurons(self) -> Iterator[Rectangle]:
         own, origin, height = self.hidden.own, self.hidden.span[0], self.hidden.height

@@ -1,16 +1,19 @@
 """What streaming builds up, and the equations that lead from it to a network's weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from elmmpi.base.spans import Span
+from elmmpi.base import spans
+from elmmpi.base.spans import Span, Spans
 from elmmpi.data.summaries import uniform_hash
 from elmmpi.linalg.backends.cpu import Array
 from elmmpi.linalg.ridge import Solution
 from elmmpi.linalg.schur import System
+from elmmpi.linalg.tiles.bundle import Rectangle
 from elmmpi.linalg.tiles.tiled import TiledMatrix
 from elmmpi.model.calibration import NOVELTY_PROBES
 from elmmpi.model.feed import Encoding
@@ -18,6 +21,10 @@ from elmmpi.model.record import Convergence
 from elmmpi.parallel.team import Team
 
 _MOST_VALUES_IN_A_RECORD = 2**21
+_RECTANGLE = 1024
+
+Steps = tuple[Generator[int, None, None], Callable[[], Spans]]
+"""Steps that yield how much of a pass is left, and a function that makes the sums whole and says what is left."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,9 @@ class Sums:
         """Collective."""
         return self.team.stacked(self.gram.backend.get(self.cross[:, columns]), self.first_row, len(self.shift))
 
+    def placed_cross(self) -> Iterator[Rectangle]:
+        return placed_rows(self.cross, self.first_row, self.gram.backend.get)
+
     def diagonal(self) -> np.ndarray:
         """Of whole sums, on all ranks. Collective."""
         return self.team.broadcast_array(self.gram.diagonal(), self.team.root)
@@ -82,6 +92,12 @@ class Sums:
         if centred and weight > 0:
             squares -= np.array([np.linalg.norm(self.whole_cross(slice(1))), *y_sums]) ** 2 / weight
         return float(weight), *squares.tolist()
+
+
+def placed_rows(values: Array, origin: int, get: Callable[[Array], np.ndarray] = np.asarray) -> Iterator[Rectangle]:
+    """Some rows of a matrix, from the `origin` on, in pieces for a bundle."""
+    for (top, bottom), (left, right) in product(*(spans.pieces([(0, n)], _RECTANGLE) for n in values.shape)):
+        yield slice(origin + top, origin + bottom), slice(left, right), get(values[top:bottom, left:right])
 
 
 def pool_shards(sums: Sums) -> None:
@@ -136,6 +152,11 @@ class Fit:
     sketch: Sketch | None = None
     ridges: np.ndarray | None = None
     """(c,), if each target has its own."""
+
+    @property
+    def relative_error(self) -> float:
+        """Of the worst target, against its spread."""
+        return float(np.sqrt(np.max(self.errors / np.where(self.total_squares > 0, self.total_squares, np.inf))))
 
 
 class Equations(ABC):

@@ -17,6 +17,7 @@ from elmmpi.data.signature import ColumnInfo
 from elmmpi.data.summaries import Content
 from elmmpi.model.feed import Encoding, TargetView
 from elmmpi.model.neurons.groups import GivenNeurons, Group, extended, kind_of
+from elmmpi.model.slopes import Balance
 from elmmpi.model.steps.input_steps import InputSteps, fit_steps
 from elmmpi.model.steps.scaling import ExplicitScale, ignored_columns
 from elmmpi.model.steps.step import StepRows, TableFacts
@@ -32,7 +33,7 @@ from elmmpi.training.files.scanning import (
     table_of,
 )
 from elmmpi.training.planning.sizing import possible_geometry, with_form
-from elmmpi.training.teaching import Choices, taught
+from elmmpi.training.teaching import Choices, check_gradients, taught, with_gradient_weight
 from elmmpi.training.tuning.judging_rows import Grouping, Judging, NoJudges
 
 _MOST_TARGETS_OF_A_CATEGORY = 8
@@ -47,8 +48,11 @@ def defined(context: Context, scanned: Scanned) -> tuple[Run, FoundFiles]:
         with nullcontext() if learns else suppress(NoJudges):
             spared = Judging(context, run, found).with_spared_rows()
     spared, facts = with_categories(context, spared, scanned)
+    check_gradients(context, spared, sample := scanned.findings.samples[0])
+    spared = with_gradient_weight(context, spared, sample)
     if learns:
-        spared = taught(context, spared, scanned.findings.samples[0], _choices(context, spared, scanned, facts))
+        spared = taught(context, spared, sample, _choices(context, spared, scanned, facts))
+        spared = with_gradient_weight(context, spared, sample)
     scanned.findings.samples.clear()
     if not spared.has_learnt:  # so all rows may judge after all
         spared = replace(spared, files=run.files, spared_sum=None)
@@ -72,6 +76,9 @@ def first_run(
     column_info, ridge = signature_of(scanned.files).column_info, config.solver.ridge
     steps, scale = given or fitted_steps(context, scanned, _facts(context, column_info, {}))
     encoding = Encoding(steps, None, target_means(scanned.records), config.task == "multilabel")
+    if config.data.train.derivatives:
+        weight = 1.0 if config.solver.gradient_weight == "auto" else config.solver.gradient_weight
+        encoding = replace(encoding, balance=Balance(np.where(inputs.constant, 0, inputs.deviation), weight))
     is_category = np.array(column_info.kinds or ["number"]) == "category"
     ignored = ignored_columns(config.data.scale, inputs) & ~is_category
     run = Run(
@@ -169,7 +176,7 @@ def _choices(context: Context, run: Run, scanned: Scanned, facts: TableFacts | N
     """For the pilots."""
     data, choices = context.config.data, {"usual": (run.encoding.steps, run.scale)}
     fitted = partial(fitted_steps, context, scanned, facts)
-    if data.convolve or not any(group.settings.init == "auto" for group in run.groups):
+    if data.convolve or run.encoding.balance or not any(group.settings.init == "auto" for group in run.groups):
         return choices
     if data.scale == "auto":
         choices |= {"robust": fitted(scale="robust"), "quantile": fitted(scale="quantile")}

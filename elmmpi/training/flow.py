@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from elmmpi.parallel.team import Team
 from elmmpi.solvers.choice import SOLVERS
 from elmmpi.solvers.job import Job, Run, Search
 from elmmpi.solvers.problem import Problem
-from elmmpi.solvers.solver import Means, Optimum, Solver
+from elmmpi.solvers.solver import Means, NeedsPrimal, Optimum, Solver
 from elmmpi.training.config.schema import Config
 from elmmpi.training.context import Context
 from elmmpi.training.defining import defined
@@ -30,7 +31,7 @@ from elmmpi.training.files.scanning import FoundFiles, match_run, note_left_for_
 from elmmpi.training.planning.costs import advice, checkpoint_cost, method_seconds
 from elmmpi.training.planning.layout import Layout, choose_layout
 from elmmpi.training.planning.limits import require_disk, require_memory
-from elmmpi.training.planning.sizing import describe_job, first_problem, problem_of
+from elmmpi.training.planning.sizing import describe_job, first_problem, problem_of, reading
 from elmmpi.training.publishing import Trained, publish, save_factor
 from elmmpi.training.reuse import StoredSums, compare, factored_size, shared_layer, starting_sums
 from elmmpi.training.scoring import EvaluationRows, open_evaluations, validation_table
@@ -39,12 +40,13 @@ from elmmpi.training.state.history import find_checkpoint, is_done, own_state, r
 from elmmpi.training.state.saver import JobSaver
 from elmmpi.training.state.sources import Source, stored_files
 from elmmpi.training.tuning.choosing import assessed, choose_ridge, solve_for_each_target
-from elmmpi.training.tuning.judges import CrossValidationJudge, HeldOutJudge, Judge, WithoutPilotRows
-from elmmpi.training.tuning.judging_rows import Judging, validation_stamp
+from elmmpi.training.tuning.judges import CrossValidationJudge, HeldOutJudge, Judge, NeedsHeldOutRows, WithoutPilotRows
+from elmmpi.training.tuning.judging_rows import Judging, NoJudges, validation_stamp
 
 _MOST_SETBACKS = 3
 _MOST_CANCELLATION, _MOST_IN_FLOAT32 = 1e5, 8.0
 """How many times what is left of a sum may have been subtracted, since the rounding of all of it stays."""
+_MOST_NEURONS_TO_TURN_PRIMAL = 10_000
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ def report_finished(context: Context, checkpointer: Checkpointer) -> Result:
 def _fitting_layout(context: Context, problem: Problem, files: Iterable[DataFile], has_sums: bool = False) -> Layout:
     """The layout for these ranks, or a refusal if it would not fit their memory or the disk."""
     config, resources = context.config, context.resources
-    problem = replace(problem, band_bytes=max((file.band_bytes for file in files), default=0))
+    problem = reading(problem, list(files))
     layout = choose_layout(problem, context.team.size, config.layout, resources.memory, context.machine)
     require_memory(layout, config, resources.memory, resources.memory_source, context.machine)
     context.team.on_root(lambda: require_disk(layout, config, has_sums))
@@ -170,7 +172,7 @@ class _Stages:
     ) -> None:
         self._context, self._checkpointer, self._sources, self._found = context, checkpointer, sources, found
         has_sums = bool(checkpointer.resumed and not checkpointer.resumed.job.passes)
-        self._layout = _fitting_layout(context, problem_of(context.config, run), found.by_digest.values(), has_sums)
+        self._layout = self._layout_of(run, has_sums)
         checkpointer.cost = checkpoint_cost(self._layout, context.machine)
         self._evaluations = open_evaluations(context, run.signature) if evaluations is None else evaluations
 
@@ -186,6 +188,16 @@ class _Stages:
         while True:
             try:
                 return self._in_order(job, stored)
+            except NeedsPrimal as turning:
+                self._context.console.note("The ridge is too small for the dual form, so the primal one takes over.")
+                job, stored, checkpointer.resumed = self._as_primal(turning.job), [], None
+                self._layout = self._layout_of(job.run)
+                continue
+            except NeedsHeldOutRows as turning:
+                self._context.console.note("The ridge is too small for cross-validation, so rows are held out instead.")
+                job, stored, checkpointer.resumed = self._with_held_out_rows(turning.job, turning.ridge), [], None
+                self._layout = self._layout_of(job.run)
+                continue
             except FileChanged as touched:
                 name = checkpointer.unfinished and checkpointer.unfinished.sums
                 setbacks[name] += 1
@@ -198,6 +210,49 @@ class _Stages:
             )
             if last := checkpointer.last_sums():
                 checkpointer.resumed, job, stored = last, last.job, [StoredSums(last)]
+
+    def _layout_of(self, run: Run, has_sums: bool = False) -> Layout:
+        problem = problem_of(self._context.config, run)
+        return _fitting_layout(self._context, problem, self._found.by_digest.values(), has_sums)
+
+    def _as_primal(self, job: Job) -> Job:
+        return compare(replace(job.run, form="primal"), [], job.search)[0]
+
+    def _with_held_out_rows(self, job: Job, ridge: float) -> Job:
+        assert job.search
+        try:
+            judging = Judging(self._context, job.run, self._found, self._sources)
+            search = judging.search(not job.search.is_single, True, None, may_cross_validate=False)
+        except NoJudges as error:
+            self._context.console.warn(f"The ridge is {ridge:g}, and the model is not calibrated. {error}")
+            return self._as_primal(replace(job, run=replace(job.run, ridge=ridge), search=None))
+        return self._as_primal(replace(job, search=search))
+
+    def _rows_for_a_second_pass(self, job: Job) -> Table | str:
+        """Or what it would need."""
+        context, settings, layout = self._context, self._context.config.solver, self._layout
+        if settings.is_mixed:
+            return "solver.precision: double"
+        if job.run.form == "iterative":
+            return "solver.method: direct"
+        if job.run.form == "dual" and (settings.form == "dual" or job.run.neurons > _MOST_NEURONS_TO_TURN_PRIMAL):
+            return "solver.form: primal"
+        afresh = self._as_primal(job)
+        try:
+            layout = layout if job.run.form == "primal" else self._layout_of(afresh.run)
+            table = job_table(context, afresh, self._found, self._sources)
+        except MissingRows as error:
+            return f"the rows of {listing(error.args[0], 3)}"
+        except InputError:
+            if job.run.form == "primal":
+                raise
+            return "solver.form: primal"
+        is_too_large = layout.second_pass_memory > context.resources.memory
+        return (
+            "more ranks or memory"
+            if is_too_large or layout.second_pass_gpu_memory > context.machine.gpu_memory
+            else table
+        )
 
     def _in_order(self, job: Job, stored: Sequence[StoredSums]) -> Result:
         team, size = self._context.team, self._layout.group_size
@@ -274,7 +329,8 @@ class _Stages:
         with console.phase("prepare"):
             hidden = shared_layer(context, shard, job.run, sources, layout)
             sums = starting_sums(context.team, hidden, *layout.tiles(breaks), job, stored, probe)
-            means = Means(console, saver, layout.problem, table, probe, layout.lean, layout.rows_alone)
+            all_rows = cache(partial(self._rows_for_a_second_pass, job))
+            means = Means(console, saver, layout.problem, table, probe, layout.lean, layout.rows_alone, all_rows)
             return SOLVERS[job.run.form](job, sums, hidden, means)
 
     def _job_to_renew(self, solver: Solver) -> Job | None:

@@ -107,10 +107,9 @@ def publish(
 
 def save_factor(checkpointer: Checkpointer, problem: Problem, run: Run, solution: Solution) -> BundleName | None:
     """So that a stop from here on loses no solve. The calibration goes with it."""
-    factor = checkpointer.write(
-        "factor", {"factor": solution.factor.placed() if problem.stores_factor else ()}, run.tuning
-    )
-    if problem.stores_factor:
+    is_kept = problem.stores_factor and solution.damping
+    factor = checkpointer.write("factor", {"factor": solution.factor.placed() if is_kept else ()}, run.tuning)
+    if is_kept:
         checkpointer.keep_factor(factor, Factoring(run.ridge, solution.damping, solution.factor.tiling.size, 0))
     return factor
 
@@ -170,6 +169,8 @@ def new_record(
     context: Context, checkpointer: Checkpointer, layout: Layout, run: Run, fit: Fit, base: Finished | None
 ) -> Record:
     metrics = {"rows": run.kept_rows} | squared_error_metrics(fit.errors, fit.total_squares, fit.weight)
+    if run.encoding.balance:  # the sums do not tell the values' errors from those of the derivatives
+        metrics = {"rows": run.kept_rows, "residual": fit.relative_error}
     libraries = {name: sys.modules[name].__version__ for name in ("numpy", "scipy", "h5py")}
     libraries |= {} if layout.device == "cpu" else {"torch": str(sys.modules["torch"].__version__)}
     record = Record(
@@ -213,6 +214,7 @@ def _training(
         "seconds": context.team.broadcast(checkpointer.seconds + (base.seconds if base else 0)),
         "requests": [*earlier, checkpointer.request],
         "class_weights": run.encoding.class_weights,
+        "gradient_weight": run.encoding.balance and run.encoding.balance.gradient_weight,
         "rows": run.kept_rows,
         "skipped_rows": sum(file.content.skipped for file in run.files),
         "row_sum": f"{run.row_sum:016x}",

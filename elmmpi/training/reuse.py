@@ -75,9 +75,11 @@ def _sums_fit(run: Run, span: Span, source: Source) -> bool:
     if source.snapshot is None:
         return False
     old = source.run
+    balance, earlier = run.encoding.balance, old.encoding.balance
     return (
         old.form == run.form
         and old.encoding.steps.distance(run.encoding.steps) <= _SAME_SCALING
+        and (balance is None or earlier is None or balance.is_like(earlier))
         and set(old.encoding.class_weights) <= set(run.encoding.class_weights)
         and old.settings["solver.precision"] in ("double", run.settings["solver.precision"])
         and SOLVERS[run.form].can_reuse(run, span, source.snapshot.job)

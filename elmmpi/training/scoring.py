@@ -39,6 +39,7 @@ class EvaluationRows:
 
     @classmethod
     def of(cls, context: Context, entry: DataEntry, like: Signature) -> "EvaluationRows":
+        entry = entry.model_copy(update={"gradient": None})  # only values are scored
         files = open_entry(context.team, entry, context.config.task, like, context.config.data.missing)
         stamps = context.team.on_root(lambda: paths.stamps_of(path for file in files for path in file.paths))
         context.team.on_root(lambda: require_apart(context.model_path, stamps))
@@ -97,9 +98,18 @@ def scored_chunks(
     table: Table,
     rows: Spans,
 ) -> Iterator[tuple[Chunk, np.ndarray]]:
-    """Each chunk of these rows with its scores, on the ranks of one shard. `weights` are those of a rank's block."""
+    """Each chunk of these rows with its scores, on the ranks of one shard. `weights` are those of a rank's block.
+
+    The score of a row with an operator is the operator's result.
+    """
     backend, encoding = hidden.backend, replace(encoding, steps=encoding.steps.for_prediction())
-    kernel, own = hidden.exact, backend.put(weights)
+    slopes, own = hidden.slopes(), backend.put(weights)
     for chunk in paced(team, Feed(team, hidden.team, table, rows, encoding, hidden.chunk_rows).chunks(backend)):
-        scores = hidden.team.sum(backend.get(kernel.scores(backend.put(chunk.z), own)))
-        yield chunk, np.add(scores, bias, out=scores)
+        z = backend.put(chunk.z)
+        if operators := encoding.operators(chunk):
+            lines = slopes.lines(z, operators, backend.zeros((len(z), len(own))), None, None)
+            backend.multiply(lines, own, scores := backend.zeros((len(z), len(bias))))
+        else:
+            scores = slopes.kernel.scores(z, own)
+        scores = hidden.team.sum(backend.get(scores))
+        yield chunk, np.add(scores, np.outer(operators.value, bias) if operators else bias, out=scores)

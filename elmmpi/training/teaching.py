@@ -7,8 +7,9 @@ import numpy as np
 
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
-from elmmpi.base.wording import joined
-from elmmpi.data.summaries import Sample
+from elmmpi.base.wording import joined, listing
+from elmmpi.data.derivatives import are_rare, terms_of
+from elmmpi.data.summaries import Sample, spaced
 from elmmpi.data.table import Rows
 from elmmpi.linalg.backends.cpu import PLAIN
 from elmmpi.model.activations import RULE, rescaled_rules
@@ -16,10 +17,12 @@ from elmmpi.model.feed import TargetView
 from elmmpi.model.neurons import rule_pilot
 from elmmpi.model.neurons.boosting import boosted_rules
 from elmmpi.model.neurons.designs import Design, among_the_first_third, is_taught
-from elmmpi.model.neurons.groups import Group, GroupSettings
+from elmmpi.model.neurons.groups import Group, GroupSettings, draw
 from elmmpi.model.neurons.pilot import PilotRows, guessed
 from elmmpi.model.neurons.pilot_search import MOST_THREADS, Effort, PilotSearch
+from elmmpi.model.neurons.slope_pilot import FOLDS, MOST_ROWS, NEURONS, SlopePilot, SlopeRows, SlopeSearch
 from elmmpi.model.record import Pilots, describe_pilots
+from elmmpi.model.slopes import Balance
 from elmmpi.model.steps.input_steps import InputSteps
 from elmmpi.model.steps.scaling import Scaling
 from elmmpi.parallel.resources import blas_threads, single_threaded_workers
@@ -29,7 +32,7 @@ from elmmpi.training.config.schema import Data
 from elmmpi.training.context import Context
 
 _LEAST_ROWS = 20
-_MOST_OUTPUTS = 32
+_MOST_OUTPUTS, _MOST_TARGETS_WITH_SLOPES = 32, 8
 _TELLING_MARGIN = 3.0
 _ROWS_AT_ONCE = 512
 _RULES_FOR_ALL = 2000
@@ -109,6 +112,8 @@ def _with_rules(context: Context, run: Run, group: Group, sample: Sample) -> Gro
 
 
 def _learn(context: Context, run: Run, settings: GroupSettings, sample: Sample, choices: Choices) -> tuple[Run, Design]:
+    if run.encoding.balance:
+        return _learn_from_derivatives(context, run, settings, sample)
     weight = run.encoding.weights(Rows(sample.x, sample.y, sample.total_weights))
     is_fitted = _to_fit(context.config.data, sample)
     fitted, judged = (np.flatnonzero(part & (weight > 0)) for part in (is_fitted, ~is_fitted))
@@ -128,9 +133,7 @@ def _learn(context: Context, run: Run, settings: GroupSettings, sample: Sample, 
             search = PilotSearch(context.team, pool.map, problems, settings)
             best = search.best(effort.is_thorough)
     if best is None:
-        context.console.note("Pilots   have too few distinct rows to learn from, so the layer is a plain one")
-        activation, gain = settings.activation.replace("auto", "tanh"), settings.gain
-        return run, Design(activation, "normal", 1.0 if gain == "auto" else gain)
+        return run, _plain(context, settings)
 
     (candidate, outcome), problem = best, problems[best[0].steps]
     steps, scale = choices[candidate.steps]
@@ -150,6 +153,93 @@ def _learn(context: Context, run: Run, settings: GroupSettings, sample: Sample, 
     # The root's, since each rank has scaled the metric with its own processor's rounding.
     design = context.team.broadcast(design)
     return replace(run, encoding=replace(run.encoding, steps=steps), scale=scale, pilots=dict(record)), design
+
+
+def _plain(context: Context, settings: GroupSettings) -> Design:
+    context.console.note("Pilots   have too few distinct rows to learn from, so the layer is a plain one")
+    return Design(
+        settings.activation.replace("auto", "tanh"), "normal", 1.0 if settings.gain == "auto" else settings.gain
+    )
+
+
+def _learn_from_derivatives(context: Context, run: Run, settings: GroupSettings, sample: Sample) -> tuple[Run, Design]:
+    if (rows := _slope_rows(run, sample)) is None:
+        return run, _plain(context, settings)
+
+    def search() -> tuple[Design, Pilots]:
+        assert run.encoding.balance
+        best = (pilots := SlopeSearch(rows, settings, run.encoding.balance.gradient_weight)).best()
+        shares = pilots.directions(best).diagonal * rows.plain.variances
+        return best.design, Pilots(
+            count=len(pilots.losses),
+            rows=len(rows.chunk),
+            choice=f"{best.design}, scale {run.scale}",
+            loss=best.outcome.loss,
+            usual_loss=pilots.losses[0],
+            importance=(shares / shares.sum()).tolist() if shares.any() else None,
+        )
+
+    design, record = context.team.on_root(search)
+    context.console.note(f"Pilots   {describe_pilots(record, run.column_info.inputs)}")
+    return replace(run, pilots=dict(record)), design
+
+
+def check_gradients(context: Context, run: Run, sample: Sample) -> None:
+    """Warn if they plainly disagree with the values."""
+    if not (context.config.data.train.gradient and (rows := _slope_rows(run, sample))):
+        return
+    with context.console.phase("pilots"), blas_threads(1):
+        found = context.team.on_root(lambda: list(SlopePilot(rows, rows.plain.drawn(rows.design())).disagreements()))
+    inputs, outputs = run.column_info.inputs, run.column_info.outputs
+    named = [
+        f"{factor:.2g} times along {inputs[column] if inputs else f'input {column}'}"
+        + f" for {outputs[target] if outputs else f'target {target}'}" * (run.encoding.outputs > 1)
+        for target, column, factor in found
+    ]
+    if named:
+        context.console.warn(
+            f"The gradients disagree with the values. Of the slope that those show, they are about "
+            f"{listing(named, 4)}. Check their sign, their units and the order of their columns."
+        )
+
+
+def with_gradient_weight(context: Context, run: Run, sample: Sample) -> Run:
+    """The best for the first group's neurons or, until those have a design, for plain ones."""
+    config, balance, group = context.config, run.encoding.balance, run.groups[0]
+    is_open = config.data.train.gradient and config.solver.gradient_weight == "auto"
+    if not (balance and is_open and (rows := _slope_rows(run, sample.without(run.untaught)))):
+        return run
+
+    def best() -> float:
+        if lacks_a_design(group):
+            return SlopePilot(rows, rows.plain.drawn(rows.design())).best_gradient_weight()
+        return SlopePilot(rows, draw(group, 0, min(group.size, NEURONS), rows.summary)).best_gradient_weight()
+
+    with context.console.phase("pilots"), blas_threads(1):
+        balance = replace(balance, gradient_weight=context.team.on_root(best))
+    return replace(run, encoding=replace(run.encoding, balance=balance))
+
+
+def _slope_rows(run: Run, sample: Sample) -> SlopeRows | None:
+    """Some rows of each kind, weighted for all. None if too few can judge."""
+    assert run.encoding.balance and sample.derivatives is not None
+    balance = Balance(_rounded_sizes(run.encoding.balance.units))
+    encoding = replace(run.encoding, steps=_rounded(run.encoding.steps), balance=balance)
+    terms, weight = terms_of(sample.derivatives, *sample.x.shape), sample.total_weights.astype(float)
+    kinds = terms + 8 * sample.derivatives[:, 0]
+    for own in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
+        most = MOST_ROWS // len(np.unique(kinds))
+        weight[own[:most]], weight[own[most:]] = weight[own[:most]] * max(len(own) / most, 1), 0
+    taken = (weight > 0) & (terms > 0)
+    sample, y = sample[taken], np.zeros((taken.sum(), encoding.outputs))
+    y[:, spaced(encoding.outputs, sample.y.shape[1])] = sample.y
+    keys = sample.hashes[:, 0] if sample.groups is None or len(np.unique(sample.groups)) < FOLDS else sample.groups
+    folds = np.where(are_rare(terms[taken], 2 * FOLDS), -1, np.unique(keys, return_inverse=True)[1] % FOLDS)
+    if len(np.unique(sample.hashes[folds >= 0, 0])) < 2 * FOLDS:
+        return None
+    chunk = encoding.encode(Rows(sample.x, y, weight[taken], sample.derivatives))
+    targets = spaced(encoding.outputs, sample.y.shape[1])[spaced(sample.y.shape[1], _MOST_TARGETS_WITH_SLOPES)]
+    return SlopeRows(encoding, replace(run, encoding=encoding).summary, chunk, folds, targets)
 
 
 def _to_fit(data: Data, sample: Sample) -> np.ndarray:
@@ -178,9 +268,13 @@ def _judging_groups(groups: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _rounded(steps: InputSteps) -> InputSteps:
     """The last digits of a scaling depend on the ranks, and the pilots must not."""
-    fraction, exponent = np.frexp(steps.scaling.scale)
-    scale = np.ldexp(np.round(fraction * 2**12), exponent - 12)
+    scale = _rounded_sizes(steps.scaling.scale)
     return InputSteps((*steps.earlier, Scaling(np.round(steps.scaling.offset / scale * 2**10) / 2**10 * scale, scale)))
+
+
+def _rounded_sizes(sizes: np.ndarray) -> np.ndarray:
+    fraction, exponent = np.frexp(sizes)
+    return np.ldexp(np.round(fraction * 2**12), exponent - 12)
 
 
 @np.errstate(over="ignore")

@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from elmmpi.solvers.primal import RowAdder
+from elmmpi.solvers.gram import RowAdder
 from tests.support import classes, finish, launch, python, start
 
 
@@ -38,7 +38,7 @@ SHORT_OF_MEMORY = """
 import sys, numpy
 from elmmpi.__main__ import main
 from elmmpi.parallel.launcher import launched_rank
-from elmmpi.solvers.primal import RowAdder
+from elmmpi.solvers.gram import RowAdder
 if launched_rank():
     RowAdder.add = lambda *_: numpy.empty(2**50)
 sys.exit(main(sys.argv[1:]))"""

@@ -112,10 +112,14 @@ def test_rows_with_missing_values_can_be_skipped(work, form):
 
 @pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.launches)])
 def test_a_breakdown_raises_the_ridge_and_says_so(work, ranks):
-    ran = work.config(network={"neurons": 40, "activation": "linear"}, solver__ridge=1e-30).train(ranks=ranks)
+    layer = {"neurons": 40, "activation": "linear"}
+    ran = work.config(network=layer, solver__ridge=1e-30, solver__precision="mixed").train(ranks=ranks)
     model, (x, y) = elmmpi.load(work.model), work.rows["a.h5"]
-    assert ran.err.count("ridge was raised") == 1 and model.ridge_requested == 1e-30 < model.ridge < 1e-6
+    assert ran.err.count("ridge was raised") == 1 and model.ridge_requested == 1e-30 < model.ridge < 0.1
     expected = Ridge(1e-12).fit(x, work.reference().targets(y)).predict(x)
+    work.config(network=layer, solver__ridge=1e-30).train("--restart", ranks=ranks)  # float64 makes a second pass
+    model = elmmpi.load(work.model)
+    assert model.ridge == 1e-30
     np.testing.assert_allclose(model.scores(x), expected, atol=1e-7)
 
 
@@ -185,6 +189,6 @@ def test_a_terminal_gets_a_bar_also_through_mpirun(work):
 
 def test_a_solution_that_falls_short_of_exact_gets_a_warning(work):
     work.data("a.h5", *targets(150, inputs=2))
-    assert "has not settled" in work.config(neurons=140, task="regression", solver__ridge=0).train().err
-    ran = work.config(task="regression", network={"neurons": 400, "activation": "linear"}, solver__ridge=1e-10).train()
+    layer = {"neurons": 400, "activation": "linear"}
+    ran = work.config(task="regression", network=layer, solver__ridge=1e-10, solver__form="dual").train()
     assert "too small for the dual form" in ran.err

@@ -15,6 +15,8 @@ from elmmpi.parallel.team import Request, Tag
 
 Maker = Callable[[int, Array], Array]
 """Fills an array with the columns of the panel for one tile."""
+Factor = Callable[[int, int], Array]
+"""Gives a tile by which the product's is multiplied, entry by entry."""
 
 
 class PanelProducts:
@@ -48,8 +50,8 @@ class PanelProducts:
         self._team.wait(*self._sending)
         return _shaped(buffer, chunk_rows, self._width)
 
-    def add(self, panel: Array, sign: float) -> None:
-        schedule, chunk_rows = self._schedule, len(panel)
+    def add(self, panel: Array, sign: float, factor: Factor | None = None) -> None:
+        schedule, chunk_rows, self._factor = self._schedule, len(panel), factor
         own = {tile: panel[:, self._tiling.of(tile, self._block.start)] for tile in schedule.own}
         on_host = cache(lambda tile: self._gram.on_host(own[tile]))
         self._sending[:] = [
@@ -78,7 +80,11 @@ class PanelProducts:
             self._team.poll()
             left = columns[i]()
             right = left if i == j else columns[j]()
-            if self._scratch is None:
+            if self._factor:
+                self._gram.backend.add_product(left, right, product := self._gram.blank((i, j)), sign)
+                product *= self._factor(i, j)
+                self._take(i, j, product)
+            elif self._scratch is None:
                 self._gram.backend.add_product(left, right, self._gram.tiles[i, j], sign)
             else:
                 product = _shaped(self._scratch, *self._gram.shape((i, j)))
@@ -86,7 +92,7 @@ class PanelProducts:
                 self._take(i, j, product)
 
     def _take(self, i: int, j: int, product: Array) -> None:
-        """Add a float32 product to the float64 sums."""
+        """Add a product that was not made in the sums."""
         self._gram.tiles[i, j] += product
 
 

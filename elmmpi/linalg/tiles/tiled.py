@@ -148,21 +148,21 @@ class BlockVector:
     @classmethod
     def from_blocks(cls, team: Team, tiling: Tiling, own: np.ndarray) -> "BlockVector":
         """From the column-major rows that rank b has for block b. Collective."""
-        vector, block = cls(team, tiling, own), team.rank
+        vector, block = cls(team, tiling, own), team.rank - team.root
         if team.size == tiling.blocks:
             return vector
         sent = team.start_sending(own, vector._keeper_of(block)) if block < tiling.blocks else []
         values = np.empty((vector.span[1] - vector.span[0], own.shape[1]), order="F")
-        team.receive_array(values, vector._kept_block)
+        team.receive_array(values, team.root + vector._kept_block)
         team.wait(*sent)
         return cls(team, tiling, values)
 
     def to_blocks(self, group_size: int) -> np.ndarray:
         """For each rank, the rows of the block that it streams, if so many ranks make a shard. Collective."""
-        team, block = self.team, self.team.rank % group_size
+        team, block = self.team, (self.team.rank - self.team.root) % group_size
         if team.size == self.tiling.blocks:
             return self.values
-        takers = range(self._kept_block, team.size, group_size)
+        takers = team.ranks[self._kept_block :: group_size]
         sent = [request for rank in takers for request in team.start_sending(self.values, rank)]
         start, stop = self.tiling.block(block)
         own = team.receive_array(np.empty((stop - start, self.values.shape[1]), order="F"), self._keeper_of(block))
@@ -200,10 +200,10 @@ class BlockVector:
         return self.team.sum(factors[slice(*self.span)] @ self.values)
 
     def _keeper_of(self, block: int) -> int:
-        return first_rank(block, self.tiling.blocks, self.team.size)
+        return self.team.root + first_rank(block, self.tiling.blocks, self.team.size)
 
     @property
     def _kept_block(self) -> int:
         """One past the last, if this rank keeps none."""
-        block = -(-self.team.rank * self.tiling.blocks // self.team.size)
+        block = -((self.team.root - self.team.rank) * self.tiling.blocks // self.team.size)
         return block if self._keeper_of(block) == self.team.rank else self.tiling.blocks

@@ -3,12 +3,14 @@
 It runs on one thread of one rank.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
 
+from elmmpi.data.summaries import spaced
 from elmmpi.linalg.backends import blas
 from elmmpi.model.activations import Layer, Neurons
 from elmmpi.model.calibration import calibrated
@@ -142,16 +144,23 @@ class PilotSums:
         @cache
         def trial(at: int) -> Outcome:
             weights = np.zeros(self._rhs.shape, np.float32)
-            weights[used] = _solved(gram, self._rhs[used], _RIDGES[at] * penalties)
+            weights[used] = solved(gram, self._rhs[used], _RIDGES[at] * penalties)
             return Outcome(
                 np.nan_to_num(_losses(self._problem, self._judged @ weights + self._mean), nan=np.inf), weights, at
             )
 
-        at, best = -1, near.ridge if near else len(_RIDGES) // 2
-        while best != at:
-            at = best
-            best = min(range(max(at - 1, 0), min(at + 2, len(_RIDGES))), key=lambda one: (trial(one).loss, one != at))
-        return trial(at) if trial(at).loss < _NO_LOSS else None
+        best = downhill(trial, near.ridge if near else len(_RIDGES) // 2, len(_RIDGES))
+        return best if best.loss < _NO_LOSS else None
+
+
+def downhill(trial: Callable[[int], Outcome], start: int, count: int) -> Outcome:
+    """From that place among so many ridges. Where there is no solution, it goes to larger ones."""
+    at, best = -1, start
+    while best != at:
+        at = best
+        best = min(range(max(at - 1, 0), min(at + 2, count)), key=lambda one: (trial(one).loss, one != at))
+        best = min(at + 1, count - 1) if trial(best).loss >= _NO_LOSS else best
+    return trial(at)
 
 
 def guessed(problem: PilotRows) -> Outcome:
@@ -160,7 +169,7 @@ def guessed(problem: PilotRows) -> Outcome:
     return Outcome(_losses(problem, np.broadcast_to(mean, problem.y[problem.judged].shape)), mean[:0])
 
 
-def _solved(gram: np.ndarray, rhs: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+def solved(gram: np.ndarray, rhs: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     factor, weights = np.array(gram.T, order="F"), np.array(rhs, float, order="F")
     factor[np.diag_indices(len(factor))] += ridge
     if not blas.cholesky(factor):
@@ -208,6 +217,15 @@ class Gradients:
             basis = np.linalg.qr(left @ (right @ basis))[0]
         values, vectors = np.linalg.eigh((basis.T @ left) @ (right @ basis))
         return cls(wanted, basis @ vectors, np.maximum(values, 0))
+
+    @classmethod
+    def of_slopes(cls, slopes: np.ndarray) -> Self:
+        """From the (k, c, d) slopes of some rows. There are too few directions to tell those of one row."""
+        lines = slopes.reshape(-1, width := slopes.shape[2])
+        count = min(_MOST_DIRECTIONS, max(_MOST_DIRECTION_VALUES // width, 1), len(slopes) // 4)
+        _, sizes, vectors = np.linalg.svd(lines[spaced(len(lines), _FEW_ROWS)], full_matrices=False)
+        squares = sizes**2 * max(len(lines) / _FEW_ROWS, 1)
+        return cls(np.square(lines).sum(axis=0), vectors[:count].T, squares[:count])
 
     def metric(self, problem: PilotRows, power: float, has_directions: bool) -> Metric:
         """Weights along that power of the matrix, or of its diagonal."""

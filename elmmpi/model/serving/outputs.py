@@ -24,7 +24,7 @@ from elmmpi.parallel.console import Console
 Kept = dict[str, np.ndarray]
 T = TypeVar("T")
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_OUR_COLUMN = re.compile(r"(prediction|score|probability|lower|upper|novelty)(_.*)?", re.S)
+_OUR_COLUMN = re.compile(r"(prediction|score|probability|lower|upper|novelty|gradient)(_.*)?", re.S)
 _LONGEST_HEADER = 2**27
 _SINGULAR = {"probabilities": "probability"}
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
@@ -51,6 +51,7 @@ class Extras:
     coverage: float | None = None
     verbatim: bool = False
     novelty: bool = False
+    gradient: bool = False
 
     @property
     def need_novelty(self) -> bool:
@@ -92,8 +93,8 @@ def require_known_format(path: Path) -> None:
 class Output(Protocol[T]):
     """A format. Any rank may prepare rows, so that the one that writes them has little left to do."""
 
-    def prepare(self, scores: np.ndarray, novelty: np.ndarray, kept: Kept) -> T:
-        """From (k, c) scores and (k,) novelty, which are NaN for a row that was skipped, and (k,) kept columns."""
+    def prepare(self, scores: np.ndarray, novelty: np.ndarray, gradient: np.ndarray | None, kept: Kept) -> T:
+        """From (k, c) scores, (k,) novelty and any (k, c, d) gradient, all NaN for a skipped row, and kept columns."""
 
     def writer(self, path: Path, rows: int) -> AbstractContextManager[Callable[[T], None]]:
         """Takes what was prepared, in the order of the rows."""
@@ -109,10 +110,14 @@ class _Hdf5:
     model: ModelOutline
     extras: Extras
 
-    def prepare(self, scores: np.ndarray, novelty: np.ndarray, kept: Kept) -> dict[str, np.ndarray]:
+    def prepare(
+        self, scores: np.ndarray, novelty: np.ndarray, gradient: np.ndarray | None, kept: Kept
+    ) -> dict[str, np.ndarray]:
         """The rows of each dataset."""
         decided, skipped = self.model.decide(scores), np.isnan(scores[:, 0])
         found = {"prediction": decided, "scores": scores} | self.extras.columns(self.model, scores, novelty)
+        if gradient is not None:
+            found["gradient"] = gradient[:, 0] if self.model.outputs == 1 else gradient
         if skipped.any():
             found["skipped"], decided[skipped] = skipped, no_prediction(decided.dtype)
         return found | {column_path("kept", name): np.asarray(values) for name, values in kept.items()}
@@ -159,9 +164,15 @@ class _Csv:
         self._header = list(self._marked(dict.fromkeys(kept), would_lose))
         for name, values in self._columns(np.zeros((1, model.outputs)), np.ones(1)).items():
             self._header += [f"{name}_{label}" for label in labels] if values.ndim > 1 else [name]
+        starts = [f"gradient_{label}" for label in labels] if model.outputs > 1 else ["gradient"]
+        if extras.gradient:
+            self._header += [f"{start}_{name}" for start in starts for name in model.input_names or range(model.inputs)]
 
-    def prepare(self, scores: np.ndarray, novelty: np.ndarray, kept: Kept) -> tuple[str, str | None]:
-        cells = np.column_stack([values.astype(object) for values in self._columns(scores, novelty).values()])
+    def prepare(
+        self, scores: np.ndarray, novelty: np.ndarray, gradient: np.ndarray | None, kept: Kept
+    ) -> tuple[str, str | None]:
+        slopes = () if gradient is None else tuple(gradient.swapaxes(0, 1))
+        cells = np.column_stack([part.astype(object) for part in (*self._columns(scores, novelty).values(), *slopes)])
         cells[np.isnan(scores[:, 0])] = ""
         passed_on = [self._marked(values.tolist(), would_lose) for values in kept.values()]
         return self._lines(np.column_stack([*passed_on, cells]).tolist()), self._first_marked

@@ -30,6 +30,7 @@ from elmmpi.model.model import ModelOutline
 from elmmpi.model.model_file import outline_of, read_blocks, verify_arrays
 from elmmpi.model.serving.inputs import DataChoice, Inputs, KeptColumns, kept_columns, open_inputs
 from elmmpi.model.serving.outputs import Extras, Output, holds_predictions, output_for, require_known_format
+from elmmpi.model.slopes import Slopes
 from elmmpi.parallel.console import Console
 from elmmpi.parallel.launcher import stop_requested
 from elmmpi.parallel.resources import single_threaded_workers, survey
@@ -89,6 +90,16 @@ class Scorer:
         novelty[which] = split_off_novelty(along)[1]
         return result, novelty
 
+    def gradients(self, x: np.ndarray) -> np.ndarray:
+        """(k, c, d), for raw rows."""
+        backend, steps = self._backend, self.model.steps
+        z, kernel_of = backend.put(steps.apply(x)), partial(kernel_for, values=0, backend=backend)
+        parts = (
+            Slopes(layer, kernel_of).gradients(z, backend.put(own[:, : self.model.outputs]))
+            for layer, own in self.blocks()
+        )
+        return steps.by_raw_inputs(x, sum(map(backend.get, parts), np.zeros(1)))
+
 
 def _rows_among(parts: list[np.ndarray], rows: np.ndarray) -> np.ndarray:
     starts = np.cumsum([0, *map(len, parts)])
@@ -121,12 +132,14 @@ def predict(team: Team, model_path: Path, data: DataChoice, out: Path, extras: E
         columns = extras.columns(model, np.zeros((1, model.outputs)), np.ones(1))
         if columns and (caveat := model.caveat):
             Console(team.is_root).warn(caveat)
+        if extras.gradient:
+            model.require_gradient(neurons.activation for layer, _ in scorer.blocks() for neurons in layer.groups)
         named = team.on_root(lambda: paths.table_files(data.tables.files))
         is_ours = partial(holds_predictions, data.tables.choices.keep)
         team.on_root(lambda: require_output(out, "predictions", [model_path, *named], is_ours))
         with open_inputs(team, model, model_path, data, labelled=False, scratch=out.parent) as inputs:
             team.on_root(lambda: require_apart(out, (path for file in inputs.files for path in file.paths)))
-            _write(team, scorer, inputs, output_for(out, model, extras, inputs.kept), out, extras.need_novelty)
+            _write(team, scorer, inputs, output_for(out, model, extras, inputs.kept), out, extras)
     return inputs.table.rows
 
 
@@ -153,8 +166,8 @@ def evaluate(team: Team, model_path: Path, data: DataChoice, device: str) -> Met
     return tally.metrics(team.collect(labels)) | targets | {"skipped_rows": sum(team.collect([skipped]))}
 
 
-def _write(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], out: Path, all_novelty: bool) -> None:
-    pieces = _in_order(team, scorer, inputs, output, all_novelty)
+def _write(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], out: Path, extras: Extras) -> None:
+    pieces = _in_order(team, scorer, inputs, output, extras)
     try:
         if team.is_root:
             with replacing(out) as temporary, output.writer(temporary, inputs.table.rows) as write:
@@ -167,16 +180,18 @@ def _write(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], out: P
     team.raise_if_any_failed()
 
 
-def _in_order(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], all_novelty: bool) -> Iterator[T]:
+def _in_order(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], extras: Extras) -> Iterator[T]:
     """On the root, what was prepared for each block. The other ranks get nothing."""
     with KeptColumns(team.on_root(lambda: kept_columns(inputs))) as kept:
-        for turn in _turns(team, scorer, inputs, survey(team).threads, "Predict", all_novelty):
+        for turn in _turns(team, scorer, inputs, survey(team).threads, "Predict", extras.need_novelty):
             mine = []
             with team.together():
                 for block, scores, novelty in turn:
                     scores[block.skipped] = np.nan
                     passed_on = kept.read(block.file, block.start, block.start + len(scores))
-                    mine.append(output.prepare(scores, novelty, passed_on))
+                    if (gradient := scorer.gradients(block.rows.x) if extras.gradient else None) is not None:
+                        gradient[block.skipped] = np.nan
+                    mine.append(output.prepare(scores, novelty, gradient, passed_on))
             if team.is_root:
                 yield from chain(mine, chain.from_iterable(map(team.receive_value, team.ranks[1:])))
             else:

@@ -47,6 +47,13 @@ class Clipping(Step):
         u = np.clip((x - self.centre) / self.unit, -_FAR, _FAR)
         return u / np.sqrt(1 + u * u / _BOUND**2)
 
+    @property
+    def why_no_slope(self) -> None:
+        return None
+
+    def slopes(self, x: np.ndarray) -> np.ndarray:
+        return (1 + np.square((x - self.centre) / self.unit / _BOUND)) ** -1.5 / self.unit
+
     def onnx(self, node: Any, x: str, dtype: DTypeLike) -> str:
         u = node("Div", node("Sub", x, self.centre.astype(dtype)), self.unit.astype(dtype))
         u = node("Min", node("Max", u, np.array(-_FAR, dtype)), np.array(_FAR, dtype))

@@ -162,6 +162,13 @@ class ColumnEncoding(Step):
         np.copyto(out, self.fill, where=is_gap)
         return out
 
+    @property
+    def why_no_slope(self) -> str | None:
+        return "categories or dates" if (self.results[:, 1] > Part.GAP).any() else None
+
+    def slopes(self, x: np.ndarray) -> np.ndarray:
+        return np.where(np.isfinite(x), 1, np.nan)
+
     def places(self, x: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Each column of categories, with each row's place in the table, or −1."""
         for column, (codes, places) in self._categorical.items():

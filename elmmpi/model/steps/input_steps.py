@@ -114,6 +114,16 @@ class InputSteps:
             x = step.apply(x, backend)
         return self.scaling.apply(x, backend, out, work)
 
+    def by_raw_inputs(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """(k, c, inputs) gradients at the raw rows, from (k, c·width) gradients by z."""
+        factors = np.ones((len(x), self.inputs))
+        for step in self.steps:
+            factors, x = factors * step.slopes(x)[..., : self.inputs], step.apply(x, PLAIN)
+        return (
+            gradients.reshape(len(x), gradients.shape[1] // self.width, self.width)[..., : self.inputs]
+            * factors[:, None]
+        )
+
     def onnx(self, node: Any, x: str, dtype: DTypeLike) -> str:
         for step in self.steps:
             x = step.onnx(node, x, dtype)

@@ -58,6 +58,13 @@ class Scaling(Step):
         z = np.subtract(x, self.offset, out=out if work is None else work, dtype=float)
         return np.divide(z, self.scale, out=z if out is None else out)
 
+    @property
+    def why_no_slope(self) -> None:
+        return None
+
+    def slopes(self, x: np.ndarray) -> np.ndarray:
+        return 1 / self.scale
+
     def onnx(self, node: Any, x: str, dtype: DTypeLike) -> str:
         return node("Div", node("Sub", x, self.offset.astype(dtype)), self.scale.astype(dtype))
 

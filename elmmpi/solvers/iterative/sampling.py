@@ -14,11 +14,12 @@ from elmmpi.linalg.ridge import Solution
 from elmmpi.linalg.schur import Overflow
 from elmmpi.linalg.tiles.cholesky import Breakdown
 from elmmpi.model.layer import SharedLayer
+from elmmpi.solvers.gram import PrimalEquations
 from elmmpi.solvers.iterative.costs import BLIND_ROWS_A_NEURON, LEVERAGE_PROBES, IterativeProblem
 from elmmpi.solvers.iterative.passes import Passes
 from elmmpi.solvers.iterative.row_sample import LeveragePass, RowSample, SampledTable, gain_and_floor
 from elmmpi.solvers.job import Iteration, Job, Pass, Run, Search
-from elmmpi.solvers.primal import PrimalEquations, PrimalSolver, missing_work, with_rows_last
+from elmmpi.solvers.primal import PrimalSolver, missing_work, with_rows_last
 from elmmpi.solvers.solver import Earlier, Means
 from elmmpi.solvers.sums import Sums
 

@@ -14,6 +14,7 @@ from elmmpi.base.writing import require_apart
 from elmmpi.model.model_file import read_outline, verify_arrays
 from elmmpi.model.neurons.groups import Group, groups_in, kind_of
 from elmmpi.model.record import Training
+from elmmpi.model.slopes import Balance
 from elmmpi.model.steps.input_steps import InputSteps, StepSettings
 from elmmpi.parallel.team import Team
 from elmmpi.solvers.job import FileRecord, Run
@@ -79,7 +80,8 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
             context.console.note(f"No state was found for {listing(stateless)}, so its own tiles are computed too.")
         weights = tuple((label, factor) for label, factor in parts[0].training["class_weights"])
         pilots = next((part.pilots for part in parts if part.pilots), None)
-        run = replace(run, encoding=replace(run.encoding, class_weights=weights), pilots=pilots)
+        encoding = replace(run.encoding, class_weights=weights, balance=_balance(config, run, parts[0]))
+        run = replace(run, encoding=encoding, pilots=pilots)
         evaluations = open_evaluations(context, run.signature)
         try:
             search = Judging(context, run, found).first_search(validation_table(evaluations))
@@ -88,6 +90,16 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
             run = replace(run, ridge=parts[0].ridge) if config.solver.ridge_is_open else run
             context.console.warn(f"The ridge is {run.ridge:g}, and the model is not calibrated. {error}")
         return carry_out(context, checkpointer, run, search, sources, found, evaluations)
+
+
+def _balance(config: Config, run: Run, first: _Part) -> Balance | None:
+    """That of the first part. The tiles of a part with another are computed again."""
+    if not (balance := run.encoding.balance):
+        return None
+    if config.solver.gradient_weight == "auto" and (weight := first.training.get("gradient_weight")) is not None:
+        balance = replace(balance, gradient_weight=weight)
+    own = first.source.run.encoding.balance if first.source.snapshot else None
+    return replace(balance, units=own.units) if own else balance
 
 
 def _with_fitting_steps(context: Context, run: Run, scanned: Scanned, parts: Sequence[_Part]) -> Run:

@@ -30,7 +30,14 @@ from elmmpi.training.planning.counts import count_ranks
 from elmmpi.training.planning.layout import Layout, choose_layout
 from elmmpi.training.planning.limits import require_disk, require_memory, require_writable_outputs
 from elmmpi.training.planning.machine import Gpu, Machine
-from elmmpi.training.planning.sizing import describe_data, describe_layout, describe_network, first_problem, on_the_gpu
+from elmmpi.training.planning.sizing import (
+    describe_data,
+    describe_layout,
+    describe_network,
+    first_problem,
+    on_the_gpu,
+    reading,
+)
 from elmmpi.training.state.history import outlook
 
 _SAMPLED_BLOCKS, _SAMPLED_VALUES = 16, 2**22
@@ -111,8 +118,22 @@ class Plan:
             ("Work", problem.describe_work(work)),
             ("Time", f"about {duration(self.total_seconds)}: {phases}"),
             ("", f"if each rank has a GPU of {gpu.flops / 1e12:g} TFLOP/s in float64" if gpu else cores),
+            *self._second_pass(),
             ("Methods", joined(". ", times, hint)),
         ]
+
+    def _second_pass(self) -> Lines:
+        layout, solver = self.layout, self.config.solver
+        is_possible = self.config.task == "regression" and solver.ridge == "auto" and not solver.is_mixed
+        if layout.problem.form == "iterative" or not (layout.problem.makes_second_pass or is_possible):
+            return []
+        when = (
+            "unless G is well conditioned" if layout.problem.makes_second_pass else "only if the targets have no noise"
+        )
+        if layout.problem.holds_rows:
+            return [("Second", f"pass, in the primal form, {when}")]
+        more = duration(costs.second_pass_seconds(layout, self.machine))
+        return [("Second", f"pass {when}: about {more}, with {amount(layout.second_pass_memory, 'B')} a rank")]
 
     def figures(self) -> dict[str, Any]:
         layout, problem = self.layout, self.layout.problem
@@ -143,6 +164,7 @@ class Plan:
             "method_seconds": self.methods,
             "sample_rows": problem.target.sample_rows if problem.target else None,
             "passes": problem.passes,
+            "second_pass": problem.makes_second_pass,
         }
 
 
@@ -155,7 +177,7 @@ def plan(config: Config, cluster: Cluster) -> Plan:
     labels = {label for content in found.contents.values() for label, _ in content.labels}
     outputs = len(labels) or files[0].y.width
     problem = first_problem(config, files, outputs)
-    problem = replace(problem, band_bytes=max(file.band_bytes for file in files))
+    problem = reading(problem, files)
     machine = Machine(hosts=cluster.hosts, link_bytes=cluster.link_bits / 8, read_seconds=_read_seconds(table))
     machine = replace(machine, storage_bytes=cluster.storage_bytes, threads=cluster.threads, gpu=cluster.gpu)
     memory = cluster.memory or math.inf

@@ -11,7 +11,7 @@ import numpy as np
 from elmmpi.base.errors import ElmError, InputError, Stopped
 from elmmpi.base.wording import amount, counted
 from elmmpi.base.writing import require_output
-from elmmpi.linalg.ridge import damping_for
+from elmmpi.linalg.ridge import damping_for, is_too_small
 from elmmpi.linalg.selection import Selection
 from elmmpi.model.feed import Encoding
 from elmmpi.model.model_file import read_outline
@@ -19,7 +19,7 @@ from elmmpi.model.record import Pruning
 from elmmpi.parallel.pacing import paced
 from elmmpi.parallel.team import Team
 from elmmpi.solvers.choice import SOLVERS
-from elmmpi.solvers.primal import PrimalEquations
+from elmmpi.solvers.gram import PrimalEquations
 from elmmpi.training.config.schema import Config, Output
 from elmmpi.training.context import Context
 from elmmpi.training.defining import new_id
@@ -106,7 +106,8 @@ def select(context: Context, base: Source, count: int) -> Pruning:
             prober(context, run, FoundFiles(), []),
         )
         equations = PrimalEquations(sums, run.encoding, run.intercept)
-    damping = max(base.finished.damping, damping_for(run.ridge, equations.system.mean_diagonal))
+    ridge = 0.0 if is_too_small(equations.system, run.ridge) else run.ridge
+    damping = max(base.finished.damping, damping_for(ridge, equations.system.mean_diagonal))
     selection = Selection(sums.gram, equations.system, damping, count, _say(run.encoding, equations))
 
     def steps() -> Generator[None, None, None]:

@@ -27,6 +27,7 @@ from elmmpi.training.flow import Result, resume
 from elmmpi.training.state.checkpoints import open_run
 from elmmpi.training.state.history import starting_point
 from elmmpi.training.state.sources import Source
+from elmmpi.training.teaching import check_gradients
 
 # New rows are far outside the scaling if they reach this many times further from its centre than the first ones.
 _FAR = 3.0
@@ -69,6 +70,7 @@ def update(
             base = _with_woken_columns(context, base, found.findings.inputs)
             old = base.run
             _warn_if_far(context, old, found.findings.inputs)
+            check_gradients(context, old, found.findings.samples[0])
         if len(staying) < len(old.files) and any(group.is_made_of_rows for group in groups):
             context.console.warn("Neurons that were made from the forgotten rows stay, and give them away.")
         found.by_digest |= to_subtract.by_digest
@@ -164,6 +166,9 @@ def _with_woken_columns(context: Context, base: Source, new: Moments) -> Source:
     if is_lost.any():
         context.console.warn(f"An earlier release's update has left out {named(is_lost)} for good. Train afresh.")
     if not (columns := base.run.dormant & is_varying).any():
+        return base
+    if run.encoding.balance:  # the old rows' derivatives along them would count, and are not in the sums
+        context.console.warn(f"Left out, since the first rows had one value there: {named(columns)}. Train afresh.")
         return base
     context.console.note(f"Constant until now, and learnt from here on: {named(columns)}.")
     if any(is_radial(group.design.activation) or group.design.activation == RULE for group in run.groups):

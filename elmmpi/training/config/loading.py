@@ -91,6 +91,11 @@ def _resolve_paths(tree: dict[str, Any], folder: Path) -> None:
     data, output = tree.get("data"), tree.get("output")
     if isinstance(data, dict):
         for name in _ENTRIES:
+            if isinstance(data.get(name), list) and any(isinstance(one, dict) for one in data[name]):
+                raise InputError(
+                    f"data.{name} is one entry, so list its files under `file`. Each may lack the datasets of "
+                    "`gradient` and `operator`."
+                )
             if isinstance(data.get(name), str | list):
                 data[name] = {"file": data[name]}
             _resolve_keys(data.get(name), ("file", "y_file"), folder)

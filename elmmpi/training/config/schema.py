@@ -8,8 +8,10 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.settings import Auto, Count, Missing, Name, Number, Ridge, Section, Task, as_list
-from elmmpi.data.entries import DataEntry
+from elmmpi.base.wording import listing
+from elmmpi.data.entries import DERIVATIVE_KEYS, DataEntry
 from elmmpi.linalg.backends.devices import Device
+from elmmpi.model.activations import takes
 from elmmpi.model.neurons.groups import GroupSettings
 from elmmpi.model.steps.input_steps import StepSettings
 
@@ -17,7 +19,7 @@ EARLIER_DEFAULTS = "the earlier defaults"
 """The key under which a request has them. A request without it was made under them."""
 _ADDED_KEYS = {
     **{f"data.{key}": field.default for key, field in StepSettings.model_fields.items()},
-    "data.train.group": None,
+    **{f"data.train.{key}": None for key in ("group", *DERIVATIVE_KEYS)},
     "data.hold_out": "spread",
     "solver.method": "direct",
     "solver.ridge_per_target": False,
@@ -46,6 +48,7 @@ class Data(StepSettings):
 class SolverSettings(Section):
     ridge: Auto | Ridge | Annotated[tuple[Ridge, ...], Field(min_length=1)] = "auto"
     ridge_per_target: bool = False
+    gradient_weight: Auto | Ridge = "auto"
     intercept: bool = True
     class_weight: Literal["balanced"] | dict[str, Ridge] | None = None
     calibrate: Auto | bool = "auto"
@@ -172,13 +175,40 @@ class Config(Section):
             raise ValueError("network.image_shape is for init: patches, init: auto and data.convolve")
         return self
 
+    @model_validator(mode="after")
+    def _derivatives_suit_the_rest(self) -> Self:
+        data, solver = self.data, self.solver
+        operators = [entry.operator for entry in (data.train, data.validation, data.test) if entry and entry.operator]
+        if not data.train.derivatives:
+            if operators or solver.gradient_weight != "auto":
+                key = "an operator in data.validation or data.test" if operators else "solver.gradient_weight"
+                raise ValueError(f"{key} needs a gradient or an operator in data.train")
+            return self
+        order = 2 if any(operator.second for operator in operators) else 1
+        rough = [
+            one.activation for one in self.network if one.activation != "auto" and not takes(one.activation, order)
+        ]
+        obstacles = {
+            f"task: {self.task}": self.task != "regression",
+            f"data.scale: {data.scale}": data.scale in ("quantile", "robust"),
+            "data.convolve": data.convolve,
+            "data.missing: fill": data.missing == "fill",
+            f"activation: {listing(rough)} (take tanh, cos or auto)": rough,
+            "solver.method: iterative": solver.iterates,
+            "solver.form: dual": solver.form == "dual",
+            "solver.precision: mixed": solver.is_mixed,
+        }
+        if found := [name for name, is_there in obstacles.items() if is_there]:
+            raise ValueError(f"rows with {'second ' * (order - 1)}derivatives cannot go with {listing(found, 8)}")
+        return self
+
     @property
     def has_pilots(self) -> bool:
         return any(group.init == "auto" for group in self.network)
 
     @property
     def samples_many_rows(self) -> bool:
-        return self.has_pilots or self.data.scale == "quantile"
+        return self.has_pilots or bool(self.data.train.derivatives) or self.data.scale == "quantile"
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:
@@ -191,19 +221,21 @@ class Config(Section):
     def frozen(self) -> dict[str, Any]:
         """The settings that shape the sums, by key. No later command may change them."""
         data = self.data.model_dump(mode="json", include={*StepSettings.model_fields, "missing"})
+        columns = dict.fromkeys(DERIVATIVE_KEYS) | self.data.train.columns()
         return {
             "task": self.task,
             "solver.precision": self.solver.precision,
             "solver.class_weight": self.solver.class_weight,
             **{f"data.{key}": value for key, value in data.items()},
-            **{f"data.train.{key}": value for key, value in self.data.train.columns().items()},
+            "solver.gradient_weight": self.solver.gradient_weight,
+            **{f"data.train.{key}": value for key, value in columns.items()},
         }
 
     def deciding(self) -> dict[str, Any]:
         """The settings that decide the model, by key, apart from the list of files."""
         settings = self.frozen() | {"the number of groups": len(self.network)}
         validation = self.data.validation
-        settings["data.validation"] = validation and validation.model_dump(mode="json", exclude={"group"})
+        settings["data.validation"] = validation and validation.plain("group")
         settings |= {"data.train.group": self.data.train.group, "data.hold_out": self.data.hold_out}
         settings |= {f"solver.{key}": value for key, value in self.solver.model_dump(mode="json").items()}
         return settings | self._network_keys()

@@ -57,6 +57,7 @@ class _Unread:
     width: int
     y_width: int = 1
     takes_gaps: bool = False
+    derivative_width: int = 0
 
     def open(self) -> Never:
         raise AssertionError(f"{self.path} was not to be read")

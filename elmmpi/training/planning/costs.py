@@ -1,6 +1,7 @@
 """The cost model: the bytes that ranks exchange, and the time that each method takes. docs/method.md derives it."""
 
 import math
+from dataclasses import replace
 
 from elmmpi.linalg.tiles.grid import grid_shape
 from elmmpi.training.config.schema import Config, Output
@@ -88,12 +89,22 @@ def seconds(layout: Layout, machine: Machine, output: Output) -> dict[str, float
         "solve": problem.solves * solving,
         "write": problem.solves * (layout.state_bytes / machine.disk_bytes + layout.model_bytes / machine.write_bytes),
     }
+    if problem.makes_second_pass and not problem.holds_rows:
+        phases["second pass"] = second_pass_seconds(layout, machine)
     if problem.passes:
         passing = problem.pass_work / rate + problem.passes * reading / 2
         phases["passes"] = max(_with_messages(layout, machine, passing, pass_bytes(layout)), problem.passes * reading)
     cost = checkpoint_cost(layout, machine)
     checkpoints = (phases["stream"] + phases["tune"] + phases["solve"]) // max(output.checkpoint_interval(cost), 1)
     return phases | {"checkpoints": cost * checkpoints}
+
+
+def second_pass_seconds(layout: Layout, machine: Machine) -> float:
+    """With its factorisations. The triangular solve sends about as much as the stream."""
+    problem = layout.problem
+    computing = problem.second_pass_flops / (_SOLVE_EFFICIENCY * machine.rate * layout.ranks)
+    sending = 2 * stream_bytes(replace(layout, recomputes=False))
+    return _with_messages(layout, machine, computing, sending) + 2 * _solving(layout, machine, problem.solve_flops)
 
 
 def _streaming(layout: Layout, machine: Machine, computing: float) -> float:
@@ -120,7 +131,7 @@ def _with_messages(layout: Layout, machine: Machine, computing: float, received:
 def method_seconds(config: Config, layout: Layout, machine: Machine, memory: float) -> dict[str, float]:
     """For each method that suits the problem, and would fit into the `memory` of a rank."""
     times = {}
-    for method in config.solver.methods:
+    for method in ("direct",) if config.data.train.derivatives else config.solver.methods:
         other = config.model_copy(update={"solver": config.solver.model_copy(update={"method": method})})
         problem = solved_by(solver_of(other, layout.problem), other, layout.problem)
         if other.solver.iterates and not problem.passes:  # the same solve under another name

@@ -130,6 +130,9 @@ class Layout:
         columns = panels + held + min(foreign - held, slots * self.tile)
         layer = 8 * (problem.inputs + 1) * foreign if self.recomputes else 0.0
         row = 3 * (value_bytes * problem.inputs + 8 * problem.y_width) + (8 + value_bytes % 8) * problem.outputs
+        if problem.derivative_width:  # with the terms of their lines, and the weights of other blocks
+            row += 40 * (problem.derivative_width + min(self.block_width, 1024))
+            layer = 16 * (problem.inputs + 1) * (foreign + self.block_width) + 16 * self.tile**2
         return self.chunk_rows * (value_bytes * columns + row) + layer + problem.band_bytes
 
     @property
@@ -164,6 +167,20 @@ class Layout:
     def gpu_memory(self) -> int:
         """Likewise, of its GPU."""
         return int(self._device_bytes + _GPU_LIBRARY_BYTES) if self.device == "gpu" else 0
+
+    @property
+    def second_pass_memory(self) -> int:
+        return self.memory + int(self._second_pass_bytes if self.device != "gpu" else 0)
+
+    @property
+    def second_pass_gpu_memory(self) -> int:
+        return self.gpu_memory + int(self._second_pass_bytes if self.device == "gpu" else 0)
+
+    @property
+    def _second_pass_bytes(self) -> float:
+        """Other sums, the first factor and each shard's copy of it, and the lines on their way through that."""
+        factors = self._factor_bytes + (self._gram_bytes if self.shards > 1 else 0)
+        return self._gram_bytes + factors + 16 * (self.chunk_rows * self.block_width + BATCH_VALUES)
 
     @property
     def _device_bytes(self) -> float:
@@ -205,7 +222,12 @@ class Layout:
     @property
     def peak_state_bytes(self) -> int:
         """Each checkpoint is written beside the last: sums beside sums and a factor, or a factor beside those two."""
-        return 2 * (self._sums_bytes + self._record_bytes) + self.matrix_bytes if self.problem.keeps_state else 0
+        matrices = 4 if self.problem.makes_second_pass else 1
+        return (
+            2 * (self._sums_bytes + self._record_bytes) + matrices * self.matrix_bytes
+            if self.problem.keeps_state
+            else 0
+        )
 
     @property
     def _sums_bytes(self) -> int:
@@ -306,7 +328,8 @@ def _chunk_rows(layout: Layout, settings: LayoutSettings) -> int:
     chunk_rows = settings.chunk_rows
     if chunk_rows == "auto":
         by_memory = min(
-            sizes.panel_bytes // (problem.product_bytes * layout.block_width), _ROW_BUDGET // (8 * problem.inputs)
+            sizes.panel_bytes // (problem.product_bytes * layout.block_width),
+            _ROW_BUDGET // (8 * (problem.inputs + problem.derivative_width)),
         )
         by_memory = min(by_memory, max(_TARGET_BUDGET // (8 * problem.outputs), _FEWEST_ROWS_OF_TARGETS))
         by_time = int(sizes.chunk_flops * layout.blocks / problem.flops_per_item())

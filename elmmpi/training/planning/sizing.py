@@ -27,6 +27,8 @@ from elmmpi.training.planning.layout import Layout
 _USUAL_TRIALS = 5
 _USUAL_MORE_VALUES = {"category": 12, "date": 3}
 _CHEAP_TO_FACTOR = 3000
+_TINY_RIDGE = 1e-11
+"""For each row. Below it, usual neurons need a second pass."""
 _OUTPUT_WORDS = {"classification": "class", "regression": "target", "multilabel": "label"}
 
 
@@ -40,7 +42,13 @@ def asked_geometry(config: Config, row_shape: tuple[int, ...]) -> Geometry | Non
 def possible_geometry(config: Config, row_shape: tuple[int, ...]) -> Geometry | None:
     """That which is asked for, or else that which `init: auto` may try."""
     data, inits = config.data, {group.init for group in config.network}
-    if data.convolve is not None or data.scale_is_given or "auto" not in inits or "patches" in inits:
+    if (
+        data.convolve is not None
+        or data.scale_is_given
+        or "auto" not in inits
+        or "patches" in inits
+        or data.train.derivatives
+    ):
         return asked_geometry(config, row_shape)
     with suppress(InputError):
         return Geometry.of(Convolve(), image_shape(config.image_shape, row_shape, "init: auto"))
@@ -56,7 +64,8 @@ def require_image_shapes(groups: Sequence[Group], row_shape: tuple[int, ...], is
 
 
 def solver_of(config: Config, problem: Problem, may_need_all_rows: bool = True) -> type[Solver]:
-    return solver_for(config.solver.form, config.solver.method, problem, may_need_all_rows)
+    form = "primal" if config.data.train.derivatives else config.solver.form
+    return solver_for(form, config.solver.method, problem, may_need_all_rows)
 
 
 def with_form(config: Config, run: Run, old: Run | None = None) -> Run:
@@ -73,6 +82,8 @@ def solved_by(kind: type[Solver], config: Config, problem: Problem) -> Problem:
     trials = len(solver.listed_ridges or ()) or _USUAL_TRIALS
     if solver.ridge_per_target:  # each is solved once more, and `auto` tries more
         trials *= 2 if solver.listed_ridges else 3
+    is_tiny = min(solver.listed_ridges or [np.inf]) < _TINY_RIDGE * problem.rows
+    problem = replace(problem, makes_second_pass=is_tiny and not (solver.is_mixed or problem.passes))
     return replace(problem, trials=trials if holds_out(config, problem.size) else 0)
 
 
@@ -99,6 +110,15 @@ def first_problem(config: Config, files: Sequence[DataFile], outputs: int) -> Pr
     return solved_by(solver_of(config, problem), config, problem)
 
 
+def reading(problem: Problem, files: Sequence[DataFile]) -> Problem:
+    """With what it takes to read these."""
+    bands, widths = (
+        max((getattr(file, key) for file in files), default=0) for key in ("band_bytes", "derivative_width")
+    )
+    gradients = sum(file.rows for file in files if file.derivatives.gradient.parts) / max(problem.rows, 1)
+    return replace(problem, band_bytes=bands, derivative_width=widths, gradient_share=gradients)
+
+
 def problem_of(config: Config, run: Run) -> Problem:
     problem = solved_by(SOLVERS[run.form], config, _sizes_of(config, run))
     return replace(problem, target=run.target or problem.target)
@@ -114,7 +134,8 @@ def _sizes_of(config: Config, run: Run) -> Problem:
 def holds_out(config: Config, size: int) -> bool:
     """Whether a first run judges trial networks. With a given ridge that is only for the calibration and the curve."""
     solver = config.solver
-    calibrates = size <= _CHEAP_TO_FACTOR if solver.calibrate == "auto" else solver.calibrate
+    is_worth_it = size <= _CHEAP_TO_FACTOR and not config.data.train.operator
+    calibrates = is_worth_it if solver.calibrate == "auto" else solver.calibrate
     return solver.ridge_is_open or calibrates
 
 

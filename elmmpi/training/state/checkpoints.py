@@ -94,8 +94,9 @@ class Checkpointer:
         known before anything can kill us.
         """
         if self.state:
-            unfinished = Unfinished(self.request, self._team.broadcast(self.seconds), scan, sums)
-            self._commit_unfinished(unfinished)
+            second = self.unfinished.second if self.unfinished and sums else None  # it says itself which rows it has
+            seconds = self._team.broadcast(self.seconds)
+            self._commit_unfinished(Unfinished(self.request, seconds, scan, sums, second=second))
 
     def keep_factor(self, factor: BundleName | None, factoring: Factoring) -> None:
         """Commit a factor beside the last checkpoint's sums. Any later checkpoint drops it."""
@@ -107,6 +108,14 @@ class Checkpointer:
         """Likewise, the weights of the targets that are solved."""
         if targets and self.unfinished:
             self._commit_unfinished(replace(self.unfinished, targets=targets))
+
+    def keep_second(self, second: BundleName | None) -> None:
+        """Commit a second pass. It has the factor that it began with."""
+        if second and self.unfinished:
+            seconds = self._team.broadcast(self.seconds)
+            self._commit_unfinished(
+                replace(self.unfinished, seconds=seconds, factor=None, factoring=None, second=second)
+            )
 
     def last_sums(self) -> Snapshot | None:
         """Those of this command's last checkpoint."""

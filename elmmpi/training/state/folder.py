@@ -20,7 +20,7 @@ from elmmpi.data.scan import Findings
 from elmmpi.data.summaries import Content
 from elmmpi.linalg.tiles.bundle import Bundle, BundleName, Damaged, open_bundle, unknown_field
 from elmmpi.model.record import Request
-from elmmpi.solvers.job import Factoring, Job, Tuning
+from elmmpi.solvers.job import Factoring, Job, SecondSums, Tuning
 
 T = TypeVar("T")
 _STORED_NAMES = {
@@ -39,7 +39,7 @@ _STORED_NAMES = {
 
 FORMAT, VERSION = "elmmpi-state", 3
 MANIFEST = "manifest.json"
-_BUNDLE = re.compile(r"(scan|sums|factor|targets)-[0-9a-f]{12}")
+_BUNDLE = re.compile(r"(scan|sums|factor|targets|second)-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Finished:
     sums: BundleName
     factor: BundleName
     damping: float
-    """What was added to the diagonal for the factor."""
+    """What was added to the diagonal for the factor, or 0 if none is kept."""
     model: str
     """Its path from the state."""
 
@@ -124,6 +124,7 @@ class Unfinished:
     factoring: Factoring | None = None
     targets: BundleName | None = None
     """Has the matrix 'weights' and `SolvedTargets`."""
+    second: BundleName | None = None
 
     @property
     def holds_work(self) -> bool:
@@ -221,6 +222,10 @@ class StateFolder:
     def targets(self, name: BundleName) -> tuple[Bundle, SolvedTargets]:
         bundle, record = open_bundle(self.path, name)
         return bundle, from_plain(SolvedTargets, record, bundle.path)
+
+    def second(self, name: BundleName) -> tuple[Bundle, SecondSums]:
+        bundle, record = open_bundle(self.path, name)
+        return bundle, from_plain(SecondSums, record, bundle.path)
 
     def bundle(self, name: BundleName) -> Bundle:
         return open_bundle(self.path, name)[0]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from elmmpi.data.table import Table
 from elmmpi.linalg.tiles.bundle import Bundle, Rectangle
-from elmmpi.solvers.job import Factoring, Job
+from elmmpi.solvers.job import Factoring, Job, SecondSums
 from elmmpi.training.context import Context
 from elmmpi.training.files.job_table import require_unchanged_files
 from elmmpi.training.state.checkpoints import Checkpointer
@@ -49,6 +49,16 @@ class JobSaver:
 
     def save_factor(self, factor: Iterable[Rectangle], factoring: Factoring) -> None:
         self.checkpointer.keep_factor(self.checkpointer.write("factor", {"factor": factor}, None), factoring)
+
+    def save_second(
+        self, job: Job, table: Table, matrices: Mapping[str, Iterable[Rectangle]], record: SecondSums
+    ) -> None:
+        require_unchanged_files(self.context, job, table)
+        self.checkpointer.keep_second(self.checkpointer.write("second", matrices, record))
+
+    def second(self) -> tuple[Bundle, SecondSums] | None:
+        state, name = self.checkpointer.state, self.checkpointer.unfinished and self.checkpointer.unfinished.second
+        return self.context.team.on_root(lambda: state.second(name)) if state and name else None
 
     def sums(self) -> Bundle | None:
         last = self.checkpointer.last_sums()

@@ -91,6 +91,7 @@ class StoredFile:
     path: str
     takes_gaps: bool = True
     """They were checked before they were stored."""
+    derivative_width: int = 0
 
     @property
     def width(self) -> int:

@@ -1,14 +1,17 @@
 """Choosing the ridge with few trials, since each costs a factorisation, and solving for it. Collective."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from elmmpi.base import spans
 from elmmpi.base.errors import Stopped
 from elmmpi.base.wording import counted
+from elmmpi.model.calibration import Calibration
 from elmmpi.model.record import Point
 from elmmpi.parallel.pacing import stop_if_asked
 from elmmpi.solvers.job import Run, Search, Tuning
@@ -22,8 +25,12 @@ from elmmpi.training.tuning.judges import Judge, Trial
 _START, _STEP = (-2.75, -1.25, -4.25), 1.5
 _LOWEST, _LOWEST_IN_FLOAT32, _HIGHEST = -10.25, -5.75, 3.25
 _WORTH_A_STEP = 1e-3
+_BEYOND, _STEEP = (-13.25, -16.25, -19.25, -22.25, -math.inf), 0.5
+"""Those that need a second pass, and the factor by which a loss must have fallen in the last step before them."""
+_FREE_OF_NOISE, _NEARLY_FREE_OF_NOISE, _CLEARLY_WORSE = 1e-7, 1e-3, 30.0
+"""Two losses, and a factor on one."""
 
-_FEW_ROWS = 30
+_FEW_ROWS, _FEW_FOR_STAIRS = 30, 1500
 
 
 def search_ridge(loss: Callable[[float], float], mean_diagonal: float, mixed: bool = False) -> bool:
@@ -85,6 +92,23 @@ def search_ridges(losses: Callable[[float], np.ndarray], mean_diagonal: float, m
             trial(edge + step)
 
 
+def falls_steeply(losses: dict[float, np.ndarray], mean_diagonal: float) -> bool:
+    """Whether some target's loss does so at the lowest ridge that one pass bears. Noise would have flattened it."""
+    lowest, *others = sorted(losses)
+    if not others or lowest > _ridge_at(_LOWEST + 1, mean_diagonal):
+        return False
+    steep = _STEEP ** (math.log10(others[0] / lowest) / _STEP) * losses[others[0]]
+    return bool((losses[lowest] < np.maximum(steep, _FREE_OF_NOISE)).any())
+
+
+def search_on(losses: Callable[[float], np.ndarray], best: np.ndarray, ridges: Iterable[float]) -> None:
+    """Until all targets clearly lose. Without noise, a loss falls in stairs, on which few rows find false minima."""
+    for ridge in ridges:
+        if not ((found := losses(ridge)) < _CLEARLY_WORSE * best).any():
+            return
+        best = np.minimum(best, found)
+
+
 def _ridge_at(position: float, mean_diagonal: float) -> float:
     return float(f"{(mean_diagonal or 1.0) * 10**position:.3g}")
 
@@ -106,6 +130,10 @@ class _Candidates:
     def losses(self, ridge: float) -> np.ndarray:
         point = self.points.get(ridge, {"loss": math.inf})
         return np.broadcast_to(point.get("losses", point["loss"]), self._outputs if self.is_per_target else 1)
+
+    @property
+    def best(self) -> np.ndarray:
+        return np.min(list(map(self.losses, self.points)), axis=0)
 
     @property
     def chosen(self) -> np.ndarray:
@@ -165,13 +193,24 @@ def choose_ridge(context: Context, solver: Solver, search: Search, judge: Judge)
         search_ridges(losses, mean_diagonal, is_mixed)
     else:
         is_inside = search_ridge(lambda ridge: float(losses(ridge)[0]), mean_diagonal, is_mixed)
+    needs, at = None, partial(_ridge_at, mean_diagonal=mean_diagonal)
+    if search.ridges is None and candidates.points and run.encoding.classes is None:
+        if run.rows <= _FEW_FOR_STAIRS and not is_mixed and candidates.best.min() < _NEARLY_FREE_OF_NOISE:
+            search_on(losses, candidates.best, map(at, np.arange(_START[-1] - _STEP, _LOWEST - 1, -_STEP).tolist()))
+        tried = {ridge: candidates.losses(ridge) for ridge in candidates.points if ridge > at(_LOWEST - 1)}
+        if falls_steeply(tried, mean_diagonal):
+            if isinstance(rows := solver.means.all_rows(), str):
+                needs = rows
+            else:
+                search_on(losses, candidates.best, map(at, _BEYOND))
+                is_inside = True
     if (trial := candidates.completed()) is None:
         return unjudged(context, run, search, mean_diagonal)
 
     chosen = candidates.chosen
     run = replace(run, ridge=_median(chosen), ridges=tuple(chosen.tolist()) if candidates.is_per_target else None)
     if not search.is_single:
-        _warn_of_the_choice(context, run, search, len(trial.y), is_inside, run.ridge > mean_diagonal)
+        _warn_of_the_choice(context, run, search, len(trial.y), is_inside, run.ridge > mean_diagonal, needs)
     curve = [{key: point[key] for key in point if key != "losses"} for _, point in sorted(candidates.points.items())]
     return assessed(run, search, judge.with_sizes(run.ridge, trial), curve)
 
@@ -185,17 +224,18 @@ def unjudged(context: Context, run: Run, search: Search, mean_diagonal: float) -
     return replace(run, ridge=ridge, ridges=None, tuning=None)
 
 
-def _warn_of_the_choice(context: Context, run: Run, search: Search, rows: int, is_inside: bool, is_large: bool) -> None:
+def _warn_of_the_choice(
+    context: Context, run: Run, search: Search, rows: int, is_inside: bool, is_large: bool, needs: str | None
+) -> None:
     warn, edges = context.console.warn, [min(search.ridges) or np.nan, max(search.ridges)] if search.ridges else []
     if rows < _FEW_ROWS:
         warn(f"Only {rows} {search.source} rows judge the ridge, so the choice is a rough one.")
     count = int(np.isin(run.ridges or run.ridge, edges).sum())
     if run.ridges and count:
         warn(f"For {counted(count, 'target')}, the best ridge is at the edge of those tried. List more.")
-    elif count or not is_inside:
-        warn(
-            f"The best ridge, {run.ridge:g}, is at the edge of those tried. {_at_the_edge(context, search, is_large)}."
-        )
+    elif count or needs or not is_inside:
+        remedy = f"A smaller one needs {needs}" if needs else _at_the_edge(context, search, is_large)
+        warn(f"The best ridge, {run.ridge:g}, is at the edge of those tried. {remedy}.")
 
 
 def _at_the_edge(context: Context, search: Search, is_large: bool) -> str:
@@ -214,11 +254,12 @@ def assessed(run: Run, search: Search, trial: Trial, ridge_curve: list[Point]) -
         return run
     keeps_its_choice = search.is_single and not isinstance(run.ridge_setting, float)
     earlier = run.tuning.ridge_curve if run.tuning and keeps_its_choice else []
+    are_many = search.source == "held-out" and not search.kept_apart and 5 * spans.total(search.rows) > run.rows
     tuning = Tuning(
         search.source,
         len(trial.y),
         search.rows,
-        trial.calibration(),
+        trial.calibration(are_many) if search.calibrates else Calibration(),
         [{"neurons": size} | trial.point(which) for which, size in enumerate(trial.sizes)],
         earlier if search.is_single else ridge_curve,
         stale=("ridge_curve",) if earlier else (),
@@ -253,7 +294,7 @@ def solve_for_each_target(checkpointer: Checkpointer, solver: Solver) -> Optimum
             done = replace(done, rounding_error=max(fit.rounding_error, done.rounding_error or 0))
 
     def steps() -> Generator[None, None, None]:
-        for ridge in np.unique(wanted[np.isnan(done.ridges) & (wanted != run.ridge)]).tolist():
+        for ridge in np.unique(wanted[np.isnan(done.ridges) & (wanted != run.ridge)])[::-1].tolist():
             take(ridge, solver.solve(ridge, is_last=False))
             yield
 

@@ -22,7 +22,7 @@ from elmmpi.model.metrics import Tally
 from elmmpi.model.neurons.designs import is_taught
 from elmmpi.model.record import Point
 from elmmpi.parallel.team import Team
-from elmmpi.solvers.job import Run, Search
+from elmmpi.solvers.job import Job, Run, Search
 from elmmpi.solvers.solver import Optimum, Solver
 from elmmpi.training.scoring import scored_chunks
 
@@ -85,9 +85,11 @@ class Trial:
         """Those of another trial, for the outputs that are `taken`."""
         return replace(self, scores=np.where(taken[own_outputs(self.team, self.encoding)], other.scores, self.scores))
 
-    def calibration(self) -> Calibration:
+    def calibration(self, of_far_fewer_rows: bool) -> Calibration:
         usual, far = usual_and_far(leverage := np.nan_to_num(self.leverage, nan=1e100, posinf=1e100))
-        own = Calibration.fitted(self.encoding, self.scores[:, -1], self.y, self.weight, leverage / usual)
+        own = Calibration.fitted(
+            self.encoding, self.scores[:, -1], self.y, self.weight, leverage / usual, of_far_fewer_rows
+        )
         if self.encoding.classes is None:
             parts = {name: values for name, values in vars(own).items() if isinstance(values, np.ndarray)}
             own = replace(own, **{name: self._of_all(values.T).T for name, values in parts.items()})  # type: ignore[arg-type]
@@ -159,11 +161,18 @@ class WithoutPilotRows(Table):
             yield replace(block, rows=replace(block.rows, weight=weight))
 
 
+class NeedsHeldOutRows(Exception):
+    """At this ridge, rounding has a say in the errors. So only the solver's own trials can tell them."""
+
+    def __init__(self, job: Job, ridge: float) -> None:
+        self.job, self.ridge = job, ridge
+
+
 class CrossValidationJudge:
     """Judges by every training row, each left out in turn with its neighbours or with its group."""
 
     def __init__(self, solver: Solver, table: Table, search: Search) -> None:
-        run = solver.run
+        run, self._solver = solver.run, solver
         self._team, self._hidden, self._run = solver.sums.team, solver.hidden, run
         self._own = own_outputs(self._team, run.encoding)
         self._rows, self._judging, self._blocks = self._team.on_root(lambda: _rows_to_leave_out(run, table, search))
@@ -173,6 +182,8 @@ class CrossValidationJudge:
     def trial(self, ridge: float) -> Trial | None:
         if len(np.unique(self._blocks)) < 2:
             return None
+        if ridge < _LEAST_RIDGE * self.mean_diagonal and isinstance(self._solver.rows_for_a_second_pass(ridge), Table):
+            raise NeedsHeldOutRows(self._solver.job, ridge)
         scores, leverage = self._left_out(self._products, ridge)
         if not ridge:  # the model's leverage will come from a damped factor
             leverage = self._left_out(self._products, damping_for(ridge, self.mean_diagonal))[1]

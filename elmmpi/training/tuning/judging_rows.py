@@ -14,6 +14,7 @@ from elmmpi.base.spans import Spans
 from elmmpi.base.wording import counted
 from elmmpi.data.copies import Copies
 from elmmpi.data.data_file import DataFile
+from elmmpi.data.derivatives import are_rare
 from elmmpi.data.groups import Census, read_keys
 from elmmpi.data.holdout import last_rows, most_scored_rows, spread_blocks
 from elmmpi.data.summaries import Content, Sample
@@ -32,7 +33,7 @@ _MOST_STRETCHES = 1_000_000
 _MOST_VALUES_TO_CROSS_VALIDATE = 2**24
 _HELD_SHARE, _SPARED_SHARE_OF_A_SHORT_TABLE = 0.1, 0.25
 _ROWS_TO_RECALIBRATE, _LEAST_NEWEST_ROWS = 3000, 200
-_TRIED_OF_A_CLASS = 16
+_TRIED_OF_A_CLASS, _LEAST_OF_A_KIND = 16, 8
 _LEAST_UNTAUGHT_ROWS = 50
 _HARMLESS_COPIES = 0.05
 """The share of the judging rows that may have been fitted, which lowers a coverage of 90% by a point or two."""
@@ -154,7 +155,9 @@ class Judging:
         hold_out = holds_out(config, problem_of(config, self._run).size)
         return self.search(config.solver.ridge_is_open, hold_out, validation)
 
-    def search(self, choose: bool, hold_out: bool, validation: Table | None) -> Search | None:
+    def search(
+        self, choose: bool, hold_out: bool, validation: Table | None, may_cross_validate: bool = True
+    ) -> Search | None:
         """With `choose` the config's ridges are tried, and otherwise only the run's. None if nothing is to judge.
 
         Training rows are used only with `hold_out`.
@@ -164,7 +167,10 @@ class Judging:
         if validation:
             if not choose and solver.calibrate is False:
                 return None
-            search = replace(search, validation=validation_stamp(context))
+            assert self._data.validation
+            search = replace(
+                search, validation=validation_stamp(context), calibrates=not self._data.validation.operator
+            )
             if judging := self._unseen(validation):
                 return replace(search, judging=judging)
         elif not hold_out:
@@ -178,13 +184,13 @@ class Judging:
         files = (file for at, file in enumerate(self._run.files) if spans.within(self._eligible, *self.table.span(at)))
         keys = sum((file.content for file in files), Content()).least_keys
         self._require_no_copies_in_gone_files(np.array(keys, np.uint64), self._copies, "training")
-        search = replace(search, kept_apart=self._data.kept_apart)
-        if self._is_short:
+        search = replace(search, kept_apart=self._data.kept_apart, calibrates=not self._data.train.operator)
+        if self._is_short and may_cross_validate and not self._run.encoding.balance:
             groups = self._grouping.numbered() if self._data.train.group else None
             search = replace(search, source="cross-validation", rows=self.rows, groups=groups, judging=self._eligible)
         else:
             is_renewal = not choose and self._run.tuning is not None
-            held = self._held_out(_HELD_SHARE, min(self._most, _ROWS_TO_RECALIBRATE) if is_renewal else self._most)
+            held = self._held_out(self._share, min(self._most, _ROWS_TO_RECALIBRATE) if is_renewal else self._most)
             untaught = spans.total(spans.shared(held, self._run.untaught))
             are_enough = untaught >= min(_LEAST_UNTAUGHT_ROWS, spans.total(held) / 2)  # or the error would be chance
             judging = self._judging_among(held) if are_enough else []
@@ -200,8 +206,8 @@ class Judging:
         """The run with the rows marked that will judge, before its layer learns from the others."""
         spared: Spans = []
         if not self._data.validation and self._eligible:
-            share = _SPARED_SHARE_OF_A_SHORT_TABLE if self._is_short else _HELD_SHARE
-            is_free = self._is_short and not self._data.kept_apart
+            share = self._share
+            is_free = self._is_short and not (self._data.kept_apart or self._data.train.operator)
             by_value = self._copies.by_value(self._eligible, int(share * self._run.kept_rows)) if is_free else []
             spared = self._with_every_class(by_value) if by_value else self._held_out(share, self._most)
         spared, files = spans.shared(spared, self._run.untaught), []
@@ -216,6 +222,15 @@ class Judging:
         most = min(MOST_ROWS_TO_CROSS_VALIDATE, _MOST_VALUES_TO_CROSS_VALIDATE // self._run.encoding.steps.width)
         is_ordered = self._data.hold_out == "last" and last_rows(self.rows, self._most)
         return self._run.kept_rows <= most and spans.total(self.rows) == self._run.rows and not is_ordered
+
+    @property
+    def _share(self) -> float:
+        return _SPARED_SHARE_OF_A_SHORT_TABLE if self._is_short else _HELD_SHARE
+
+    @property
+    def _classes(self) -> int:
+        """No block of held-out rows may swallow one. Any row of an equation may be the only one for its boundary."""
+        return self._run.rows if self._data.train.operator else self._run.encoding.class_count
 
     @property
     def _eligible(self) -> Spans:
@@ -274,11 +289,16 @@ class Judging:
         spared = spans.without(eligible, fresh)
         of_fresh = count if not spared else int(share * spans.total(fresh))
         if spans.total(spared) > 1.5 * (count - of_fresh):
-            spared = spread_blocks(spared, count - of_fresh, run.encoding.class_count)
-        return spans.union(spared + (spread_blocks(fresh, of_fresh, run.encoding.class_count) if fresh else []))
+            spared = spread_blocks(spared, count - of_fresh, self._classes)
+        return spans.union(spared + (spread_blocks(fresh, of_fresh, self._classes) if fresh else []))
 
     def _with_every_class(self, held: Spans) -> Spans:
-        """On both sides, wherever a class has two groups, or two rows that are no copies."""
+        """On both sides, wherever a class has two groups, or two rows that are no copies. Rare conditions stay in."""
+        if self._data.train.operator:
+            probe = self._copies.keyed(held)
+            return spans.without(
+                held, spans.of_members(probe.places[are_rare(probe.labels, _LEAST_OF_A_KIND)].tolist())
+            )
         if self._run.encoding.classes is None:
             return held
         totals = dict(sum((file.content for file in self._run.files), Content()).labels)

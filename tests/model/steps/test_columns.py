@@ -244,7 +244,7 @@ def test_an_arrow_table_keeps_its_gaps_and_loses_its_index():
     one, other = (ELMRegressor(9, init="normal").fit(table, y) for table in (frame, pa.Table.from_pandas(frame)))
     assert other.model_.recipe.input_names == ["a", "b"]
     for elm in (one, other):
-        np.testing.assert_allclose(elm.model_.scores(pa.Table.from_pandas(frame)), one.predict(frame), atol=1e-9)
+        np.testing.assert_allclose(elm.model_.predict(pa.Table.from_pandas(frame)), one.predict(frame), atol=1e-9)
 
 
 def test_bins_are_categories_and_a_gap_of_any_type_is_a_gap(sales):

@@ -41,7 +41,7 @@ import shutil
 from elmmpi.__main__ import main
 from elmmpi.parallel import launcher
 from elmmpi.parallel.world import world
-from elmmpi.solvers.primal import RowAdder
+from elmmpi.solvers.gram import RowAdder
 
 def keep(name):
     if world().rank == 0:

@@ -12,7 +12,7 @@ import elmmpi
 from elmmpi.data.convert.converted_file import ConvertedFile
 from elmmpi.data.data_file import DataFile
 from elmmpi.parallel import launcher
-from elmmpi.solvers.primal import RowAdder
+from elmmpi.solvers.gram import RowAdder
 from tests.support import Workspace, classes, launch, python
 
 

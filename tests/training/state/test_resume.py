@@ -9,7 +9,7 @@ import pytest
 from elmmpi.data import table
 from elmmpi.linalg.backends import blas
 from elmmpi.parallel import launcher
-from elmmpi.solvers.primal import RowAdder
+from elmmpi.solvers.gram import RowAdder
 from elmmpi.training.state import history
 from tests.support import classes, flip_a_bit
 

@@ -7,34 +7,8 @@ import pytest
 
 import elmmpi
 from elmmpi.linalg.backends import blas
-from elmmpi.parallel import launcher
 from elmmpi.training.tuning.judges import HeldOutJudge
 from tests.support import classes, flip_a_bit
-
-
-@pytest.fixture
-def stop_after(work, monkeypatch):
-    """Stop a command after so many calls of a function. It gives the list of that function's later calls."""
-
-    def run(owner, name, count, *words):
-        real, calls = getattr(owner, name), []
-
-        def counting(*arguments):
-            calls.append(arguments)
-            if len(calls) == left[0]:
-                launcher._asked.append(True)
-            return real(*arguments)
-
-        left = [count]
-        monkeypatch.setattr(owner, name, counting)
-        ran = work.run(*words)
-        launcher._asked.clear()
-        assert ran.status == 75, ran.err
-        calls.clear()
-        left[0] = 0
-        return calls
-
-    return run
 
 
 @pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.launches)])

@@ -11,7 +11,7 @@ import elmmpi
 from elmmpi.base import spans
 from elmmpi.data.holdout import spread_blocks
 from elmmpi.parallel import launcher
-from elmmpi.solvers.primal import RowAdder
+from elmmpi.solvers.gram import RowAdder
 from elmmpi.training.tuning import judging_rows
 from elmmpi.training.tuning.choosing import search_ridge
 from tests.support import classes, held_out, targets
