@@ -9,7 +9,7 @@ from elmmpi.base import spans
 from elmmpi.base.spans import Spans
 from elmmpi.data.derivatives import terms_of
 from elmmpi.data.holdout import spread_blocks
-from elmmpi.data.summaries import KEPT_KEYS, Content, hash_numbers, uniform_hash
+from elmmpi.data.summaries import KEPT_KEYS, Content, hash_numbers, is_among, uniform_hash
 from elmmpi.data.table import Rows, Table
 from elmmpi.parallel.team import Team
 
@@ -51,7 +51,7 @@ class Copies:
         """Whether over that share of the rows with these keys have a copy in a file that cannot be read."""
         known = np.array(gone.least_keys, np.uint64)
         keys = keys[keys <= known[-1]] if len(known) == KEPT_KEYS else keys
-        share = np.isin(keys, known).mean() if len(keys) else 0
+        share = is_among(keys, known).mean() if len(keys) else 0
         return share > least_share and not self._team.on_root(lambda: by_chance(self._values(), gone.kept, share))
 
     def held_together(self, held: Spans, among: Spans, share: float) -> Spans:
@@ -62,9 +62,9 @@ class Copies:
         probe = self.keyed(held)
         if not (is_copied := self._recurring(probe, self._rows, least=2)).any():
             return held
-        drawn = self._where(lambda keys: (uniform_hash(keys, 0) < share) & ~np.isin(keys, self._common))
+        drawn = self._where(lambda keys: (uniform_hash(keys, 0) < share) & ~is_among(keys, self._common))
         _, which, counts = np.unique(drawn.keys, return_inverse=True, return_counts=True)
-        is_taken = (counts[which] > 1) & np.isin(drawn.keys, drawn.keys[spans.holds(among, drawn.places)])
+        is_taken = (counts[which] > 1) & is_among(drawn.keys, drawn.keys[spans.holds(among, drawn.places)])
         single = spans.without(held, spans.of_members(probe.places[is_copied].tolist()))
         return spans.union(single + spans.of_members(drawn.places[is_taken].tolist())) or held
 
@@ -80,7 +80,7 @@ class Copies:
         probe = self.keyed(rows)
         if not (is_copied := self._recurring(probe, self._rows, least=2, is_sure=True)).any():
             return rows
-        copies = self._where(lambda keys: np.isin(keys, probe.keys[is_copied]))
+        copies = self._where(lambda keys: is_among(keys, probe.keys[is_copied]))
         return spans.union(rows + spans.of_members(copies.places.tolist()))
 
     def some_of_each(self, labels: list[object], among: Spans, count: int) -> dict[object, np.ndarray]:
@@ -109,7 +109,7 @@ class Copies:
             self._team.sum(counts)
         others = np.maximum(counts[which] - (least - 1), 0)
         self._common = np.union1d(self._common, keys[counts > _COMMON * spans.total(self._rows)])
-        others[np.isin(probe.keys, self._common)] = 0
+        others[is_among(probe.keys, self._common)] = 0
         if not others.any():
             return others > 0
         is_chance = self._team.on_root(lambda: by_chance(self._values(), spans.total(rows), others.mean()))

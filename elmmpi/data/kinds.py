@@ -34,8 +34,8 @@ _BLANKS = ("\n ", " \n", "  ", *"\t\r\v\f\x1c\x1d\x1e\x1f")
 _MARKS_OF_OTHER_SPELLINGS = (*_BLANKS, ".0\n", "rue\n", "RUE\n", "alse\n", "ALSE\n")
 """Lines of ASCII without these are plain words already."""
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
-_DAYS = re.compile(r"(-?\d{1,9}) days?(?:,? \+?(.+))?")
-"""As pandas and Python write a duration. The sign is that of the days alone."""
+_CLOCK = re.compile(r"(?:(-?\d{1,9}) days?(?:,? |$))?(?:([+-])?(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?")
+"""A duration as pandas and Python write it. The sign of the days is theirs alone."""
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_IN_WORDS = re.compile(rf"(\w+,? )?(\d\d?[-/ ]?{_MONTH}|{_MONTH}[-/ ]\d\d?,?)[-/ ]\d{{2,4}}\b", re.IGNORECASE)
 
@@ -84,10 +84,12 @@ def seconds_in(cell: str, kind: ColumnKind, spelling: str | None = None) -> floa
     if (cell := cell.strip()) in _NO_TIME:
         return math.nan
     if kind == "duration":
-        days, rest = found.groups("0:00:00") if (found := _DAYS.fullmatch(cell)) else ("0", cell)
+        if found := _CLOCK.fullmatch(cell):
+            days, sign, hours, minutes, seconds = found.groups("0")
+            clock = 3600 * int(hours) + 60 * int(minutes) + float(seconds)
+            return 86400 * int(days) + (-clock if sign == "-" else clock)
         try:
-            seconds = _durations().validate_python(re.sub(r"^(?=\d:)", "0", rest)).total_seconds()
-            return 86400 * int(days) + seconds if re.match("-?P|.*:", rest) else None
+            return _durations().validate_python(cell).total_seconds() if re.match("-?P|.*:", cell) else None
         except ValueError:
             return None
     try:

@@ -90,6 +90,11 @@ def _column_keys(width: int) -> np.ndarray:
     return splitmix64(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
 
 
+def is_among(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """NumPy 2.0's other way overflows on them."""
+    return np.isin(hashes, others, kind="sort")
+
+
 def splitmix64(words: np.ndarray) -> np.ndarray:
     """SplitMix64's finaliser: a one-to-one map in which every bit affects every other."""
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

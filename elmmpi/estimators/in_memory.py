@@ -56,7 +56,7 @@ class Arrays:
     """By their part."""
 
     def with_derivatives(self, gradient: ArrayLike | None, operator: Mapping[str, ArrayLike] | None) -> "Arrays":
-        if not isinstance(operator or {}, Mapping) or not set(operator or {}) <= set(PARTS[1:]):
+        if operator is not None and not (isinstance(operator, Mapping) and set(operator) <= set(PARTS[1:])):
             raise InputError("operator must be a dict of arrays, with some of the keys value, first and second.")
         given = {"gradient": gradient, **(operator or {})}
         return replace(self, derivatives={part: np.array(one, float) for part, one in given.items() if one is not None})

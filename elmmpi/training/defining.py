@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from elmmpi.base.errors import InputError
+from elmmpi.base.wording import listing
 from elmmpi.data.categories import Categories, count_categories
-from elmmpi.data.data_file import signature_of
+from elmmpi.data.data_file import DataFile, signature_of
+from elmmpi.data.derivatives import PARTS
 from elmmpi.data.labels import MOST_CLASSES, class_array, class_weights
 from elmmpi.data.recipe import Recipe
 from elmmpi.data.signature import ColumnInfo
@@ -42,6 +45,8 @@ _MOST_TARGETS_OF_A_CATEGORY = 8
 def defined(context: Context, scanned: Scanned) -> tuple[Run, FoundFiles]:
     """The run that the config asks for, and its files. It uses up the scan's sample."""
     run, found = first_run(context, scanned, extended([], context.config.network)), FoundFiles.of(scanned)
+    if run.encoding.balance:
+        context.console.note(f"Rows     {_kinds_of_rows(scanned)}")
     learns = any(group.learns_from_rows for group in run.groups)
     spared = run
     if learns or "category" in run.column_info.kinds:
@@ -57,6 +62,18 @@ def defined(context: Context, scanned: Scanned) -> tuple[Run, FoundFiles]:
     if not spared.has_learnt:  # so all rows may judge after all
         spared = replace(spared, files=run.files, spared_sum=None)
     return with_form(context.config, spared), found
+
+
+def _kinds_of_rows(scanned: Scanned) -> str:
+    """So that a file whose dataset has another name does not pass for one of values in silence."""
+    kinds: dict[str, list[DataFile]] = {}
+    for file in scanned.files:
+        parts = [part for part in PARTS if getattr(file.derivatives, part).parts]
+        kinds.setdefault(f"with {' and '.join(parts)}" if parts else "of plain values", []).append(file)
+    return "; ".join(
+        f"{sum(file.rows for file in files):,} {kind} in {listing((Path(file.path).name for file in files), 3)}"
+        for kind, files in kinds.items()
+    )
 
 
 def first_run(

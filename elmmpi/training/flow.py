@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -43,6 +44,7 @@ from elmmpi.training.tuning.choosing import assessed, choose_ridge, solve_for_ea
 from elmmpi.training.tuning.judges import CrossValidationJudge, HeldOutJudge, Judge, NeedsHeldOutRows, WithoutPilotRows
 from elmmpi.training.tuning.judging_rows import Judging, NoJudges, validation_stamp
 
+_MOST_RESIDUAL = 0.1
 _MOST_SETBACKS = 3
 _MOST_CANCELLATION, _MOST_IN_FLOAT32 = 1e5, 8.0
 """How many times what is left of a sum may have been subtracted, since the rounding of all of it stays."""
@@ -242,7 +244,7 @@ class _Stages:
             layout = layout if job.run.form == "primal" else self._layout_of(afresh.run)
             table = job_table(context, afresh, self._found, self._sources)
         except MissingRows as error:
-            return f"the rows of {listing(error.args[0], 3)}"
+            return f"the rows of {listing((Path(path).name for path in error.args[0]), 3)}"
         except InputError:
             if job.run.form == "primal":
                 raise
@@ -260,6 +262,11 @@ class _Stages:
             solver = self._sum(shard, job, stored)
             self._tune(solver)
             optimum = self._solve(solver)
+            if self._context.config.data.train.operator and optimum.fit.relative_error > _MOST_RESIDUAL:
+                self._context.console.warn(
+                    f"The rows are met only to a residual of {optimum.fit.relative_error:.2g}. Unless they are noisy, "
+                    "the solution is wrong: check the operator, or give more neurons or rows."
+                )
             run = self._calibrate(solver, optimum)
             return self._publish(run, solver, optimum)
 
@@ -360,7 +367,7 @@ class _Stages:
         if search.source == "cross-validation":
             return nullcontext(CrossValidationJudge(solver, table, search))
         table = WithoutPilotRows(table, taught_up_to) if taught_up_to else table
-        return nullcontext(HeldOutJudge(solver, table, search.judging or search.rows))
+        return nullcontext(HeldOutJudge(solver, table, search.judging or search.rows, not search.calibrates))
 
     @contextmanager
     def _validation_judge(self, solver: Solver, search: Search) -> Iterator[HeldOutJudge]:

@@ -189,7 +189,7 @@ def check_gradients(context: Context, run: Run, sample: Sample) -> None:
     if not (context.config.data.train.gradient and (rows := _slope_rows(run, sample))):
         return
     with context.console.phase("pilots"), blas_threads(1):
-        found = context.team.on_root(lambda: list(SlopePilot(rows, rows.plain.drawn(rows.design())).disagreements()))
+        found = context.team.on_root(lambda: SlopePilot(rows, rows.plain.drawn(rows.design())).disagreements())
     inputs, outputs = run.column_info.inputs, run.column_info.outputs
     named = [
         f"{factor:.2g} times along {inputs[column] if inputs else f'input {column}'}"
@@ -222,7 +222,8 @@ def with_gradient_weight(context: Context, run: Run, sample: Sample) -> Run:
 
 def _slope_rows(run: Run, sample: Sample) -> SlopeRows | None:
     """Some rows of each kind, weighted for all. None if too few can judge."""
-    assert run.encoding.balance and sample.derivatives is not None
+    if run.encoding.balance is None or sample.derivatives is None:
+        return None
     balance = Balance(_rounded_sizes(run.encoding.balance.units))
     encoding = replace(run.encoding, steps=_rounded(run.encoding.steps), balance=balance)
     terms, weight = terms_of(sample.derivatives, *sample.x.shape), sample.total_weights.astype(float)

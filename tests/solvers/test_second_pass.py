@@ -108,3 +108,12 @@ def test_grow_and_update_keep_it_while_the_rows_are_there(work):
 
 def test_the_plan_tells_of_it(work):
     assert "Second" in config(work).run("plan").ok().out and "Second" not in config(work, 1).run("plan").ok().out
+
+
+def test_a_ridge_for_exact_rows_is_not_kept_for_noisy_ones(work):
+    work.data("a.h5", *rows(250))
+    assert "Second" in config(work, "auto").train().err
+    x, y = rows(60, seed=4)
+    work.data("b.h5", x, y + 1e-3 * np.random.default_rng(0).normal(size=60))
+    work.run("update").ok()
+    assert elmmpi.load(work.model).ridge > 0 and abs(elmmpi.load(work.model).predict(NEW) - smooth(NEW)).max() < 0.01

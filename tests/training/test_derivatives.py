@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.interpolate import CubicHermiteSpline
 
 import elmmpi
 from elmmpi.estimators import ELMRegressor
@@ -123,7 +124,7 @@ def test_it_resumes_grows_updates_forgets_and_merges(mixed, stop_after, ranks):
     mixed.assert_optimum()
     mixed.run("grow", "--to", 50, ranks=ranks).ok()
     mixed.assert_optimum()
-    mixed.write("e.h5", "gradients", 31)
+    mixed.write("e.h5", "gradients" if ranks == 1 else "values", 31)
     mixed.run("update", ranks=ranks).ok()
     mixed.assert_optimum("abcde")
     mixed.run("update", "--forget", "e.h5", ranks=ranks).ok()
@@ -201,6 +202,29 @@ def test_an_equation_with_one_row_for_each_condition_needs_no_weights(work, metr
     np.testing.assert_allclose(model.predict(x * metres), np.sin(x[:, 0]), atol=1e-8)
     with pytest.raises(elmmpi.InputError, match="residuals do not tell"):
         model.predict_interval(x)
+
+
+@pytest.mark.parametrize("count, speed", [(500, 3), (4000, 3), (2000, 8)])
+def test_a_homogeneous_equation_is_not_solved_by_zero(work, count, speed):
+    t = np.linspace(0, 10, count)[:, None]
+    work.data("a.h5", t, np.zeros(count), A=np.full(count, speed**2), C=np.ones(count))
+    work.data("b.h5", t[[0, 0]], np.array([1, 0]), A=[1, 0], B=[0, 1])
+    work.config("?.h5", 200, "regression", data__train__operator=ENTRY["operator"], network__init=None, solver={})
+    assert "2 with value and first in b.h5" in work.train().err
+    np.testing.assert_allclose(elmmpi.load(work.model).predict(t), np.cos(speed * t[:, 0]), atol=1e-6)
+    assert "met only to" in work.train("--restart", "--set", "network.neurons=3").err
+
+
+def test_one_row_with_its_gradient_is_a_model():
+    assert ELMRegressor(20).fit([[1.0, 2.0]], [3.0], gradient=[[1, 1]]).predict([[1.0, 2.0]]) == pytest.approx(3)
+
+
+@pytest.mark.parametrize("count", [20, 30])
+def test_a_few_exact_rows_beat_a_spline(count):
+    t, new = np.linspace(0, 6, count)[:, None], np.linspace(0, 6, 200)[:, None]
+    elm = ELMRegressor(200).fit(t, np.sin(3 * t[:, 0]), gradient=3 * np.cos(3 * t))
+    spline = CubicHermiteSpline(t[:, 0], np.sin(3 * t[:, 0]), 3 * np.cos(3 * t[:, 0]))
+    assert np.std(elm.predict(new) - np.sin(3 * new[:, 0])) < np.std(spline(new[:, 0]) - np.sin(3 * new[:, 0]))
 
 
 @pytest.mark.parametrize("scale", ["standard", "minmax", "shared", "robust"])

@@ -111,7 +111,7 @@ def _kind(dtype: pa.DataType) -> Kind:
 
 def _holds_vectors(dtype: pa.DataType) -> bool:
     if pa.types.is_struct(dtype):
-        return [field.name for field in dtype] == _SPARK_VECTOR
+        return {field.name for field in dtype} == set(_SPARK_VECTOR)
     is_list = pa.types.is_list(dtype) or pa.types.is_large_list(dtype) or pa.types.is_fixed_size_list(dtype)
     return is_list and _kind(dtype.value_type) in NUMBERS
 

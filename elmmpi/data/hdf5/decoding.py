@@ -64,7 +64,7 @@ class Decoding:
 
     def apply(self, stored: np.ndarray, origin: str) -> np.ndarray:
         """Numbers or text. Where some are missing, it is a masked array."""
-        missing = np.isin(stored, self.gaps) if self.gaps else np.False_
+        missing = np.isin(stored, self.gaps, kind="sort") if self.gaps else np.False_
         values = stored.view(stored.dtype.str.replace("i", "u")) if self.unsigned else stored
         if self.valid:
             missing = missing | (values < self.valid[0]) | (values > self.valid[1])

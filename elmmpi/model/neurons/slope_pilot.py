@@ -3,7 +3,6 @@
 Such rows are often few, and free of noise. So a pilot is in float64, and each fifth of the rows judges in turn.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
@@ -25,7 +24,7 @@ FOLDS, NEURONS, MOST_ROWS = 5, 400, 3000
 _RIDGES = 10.0 ** np.arange(-14, 1.5)
 _GRADIENT_WEIGHTS = (1.0, 10.0, 0.1, 0.01, 1e-3, 1e-5)
 _SMOOTH = tuple(name for name, function in ACTIVATIONS.items() if function.is_tried and takes(name, 2))
-_GAINS, _STEPS_OF_A_GAIN = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0), (0.5, 0.7, 1.4, 2.0)
+_GAINS, _STEPS_OF_A_GAIN = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0), (0.5, 0.7, 1.4, 2.0)
 _POWERS = (0.25, 0.375, 0.5)
 _ROUNDS, _WORTH_A_ROUND, _MARGIN = 4, 0.05, 2.0
 _PLAINLY_WORSE, _PLAINLY_OFF, _STANDARD_ERRORS = 2.0, 1.6, 4.0
@@ -37,7 +36,7 @@ class SlopeRows:
     summary: DataSummary
     chunk: Chunk
     folds: np.ndarray
-    """Of each row, or −1 if it never judges."""
+    """Of each row, or −1 if it is always fitted. Its error counts all the same, or 0 would solve u″ = −u best."""
     targets: np.ndarray
     """The few that count."""
 
@@ -105,6 +104,7 @@ class SlopePilot:
                 gram, rhs = np.hsplit(total - sums[fold], [size])
                 weights.append(solved(gram, rhs, _RIDGES[at] * penalties))
                 losses[folds == fold] = np.square(self._lines[folds == fold] @ weights[-1] - y[folds == fold]).mean(1)
+                losses[folds < 0] += np.square(self._lines[folds < 0] @ weights[-1] - y[folds < 0]).mean(1) / FOLDS
             return Outcome(np.nan_to_num(losses, nan=1e30, posinf=1e30), np.mean(weights, axis=0), at)
 
         return downhill(trial, near.ridge if near else len(_RIDGES) // 2, len(_RIDGES))
@@ -122,7 +122,7 @@ class SlopePilot:
         return found.reshape(len(found), len(rows.targets), -1) * rows.encoding.units_of_z.T * rows.root[:, None, None]
 
     @np.errstate(all="ignore")
-    def disagreements(self) -> Iterator[tuple[int, int, float]]:
+    def disagreements(self) -> list[tuple[int, int, float]]:
         """A target, an input, and about how many times its gradient is the slope that the values alone show.
 
         A rough target has steeper gradients too, but not along that slope. Where the inputs hardly move in some
@@ -130,15 +130,15 @@ class SlopePilot:
         """
         _, _, given, slopes = self._rows.sides
         if self.outcome(1.0).loss < _PLAINLY_WORSE * (of_values := self.outcome(0.0)).loss:
-            return
+            return []
         shown = self.gradients(of_values)[given]
         squares = np.square(shown).sum(axis=0)
         factors = (shown * slopes).sum(axis=0) / squares
         errors = np.linalg.norm(shown * (slopes - factors * shown), axis=0) / squares
         is_off = (factors < 1 / _PLAINLY_OFF) | (factors > _PLAINLY_OFF)
         is_off &= (abs(factors - 1) > _STANDARD_ERRORS * errors) & (squares > of_values.loss / 2)
-        for target, column in sorted(np.argwhere(is_off).tolist(), key=lambda at: -squares[tuple(at)]):
-            yield int(self._rows.targets[target]), column, float(factors[target, column])
+        places = sorted(np.argwhere(is_off).tolist(), key=lambda at: -squares[tuple(at)])
+        return [(int(self._rows.targets[target]), column, float(factors[target, column])) for target, column in places]
 
 
 @dataclass(frozen=True)

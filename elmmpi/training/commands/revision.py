@@ -135,7 +135,8 @@ def _search(
     """A calibration that the change has outdated is renewed, if the rows at hand allow it."""
     solver = context.config.solver
     is_outgrown = run.ridge_setting == solver.ridge_setting and run.neurons >= _MUCH_LARGER * (run.tuned_neurons or 0)
-    choose = solver.ridge_is_open and (retune or is_outgrown)
+    was_exact = base.finished is not None and not base.finished.damping  # which says nothing about other rows
+    choose = solver.ridge_is_open and (retune or is_outgrown or (was_exact and run.digests != base.run.digests))
     is_asked = retune or solver.calibrate is True
     is_outdated = run.tuning is not None and run.tuning.calibration.status == "stale"
     if not (is_asked or choose or validation or (is_outdated and solver.calibrate)):

@@ -92,12 +92,12 @@ def search_ridges(losses: Callable[[float], np.ndarray], mean_diagonal: float, m
             trial(edge + step)
 
 
-def falls_steeply(losses: dict[float, np.ndarray], mean_diagonal: float) -> bool:
+def falls_steeply(losses: dict[float, np.ndarray], mean_diagonal: float, factor: float) -> bool:
     """Whether some target's loss does so at the lowest ridge that one pass bears. Noise would have flattened it."""
     lowest, *others = sorted(losses)
     if not others or lowest > _ridge_at(_LOWEST + 1, mean_diagonal):
         return False
-    steep = _STEEP ** (math.log10(others[0] / lowest) / _STEP) * losses[others[0]]
+    steep = factor ** (math.log10(others[0] / lowest) / _STEP) * losses[others[0]]
     return bool((losses[lowest] < np.maximum(steep, _FREE_OF_NOISE)).any())
 
 
@@ -195,10 +195,12 @@ def choose_ridge(context: Context, solver: Solver, search: Search, judge: Judge)
         is_inside = search_ridge(lambda ridge: float(losses(ridge)[0]), mean_diagonal, is_mixed)
     needs, at = None, partial(_ridge_at, mean_diagonal=mean_diagonal)
     if search.ridges is None and candidates.points and run.encoding.classes is None:
-        if run.rows <= _FEW_FOR_STAIRS and not is_mixed and candidates.best.min() < _NEARLY_FREE_OF_NOISE:
+        is_exact = run.encoding.balance or candidates.best.min() < _NEARLY_FREE_OF_NOISE
+        is_equation = bool(context.config.data.train.operator)
+        if is_equation or (run.rows <= _FEW_FOR_STAIRS and is_exact and not is_mixed):
             search_on(losses, candidates.best, map(at, np.arange(_START[-1] - _STEP, _LOWEST - 1, -_STEP).tolist()))
         tried = {ridge: candidates.losses(ridge) for ridge in candidates.points if ridge > at(_LOWEST - 1)}
-        if falls_steeply(tried, mean_diagonal):
+        if falls_steeply(tried, mean_diagonal, 1 - _WORTH_A_STEP if is_equation else _STEEP):
             if isinstance(rows := solver.means.all_rows(), str):
                 needs = rows
             else:

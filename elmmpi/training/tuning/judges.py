@@ -24,6 +24,7 @@ from elmmpi.model.record import Point
 from elmmpi.parallel.team import Team
 from elmmpi.solvers.job import Job, Run, Search
 from elmmpi.solvers.solver import Optimum, Solver
+from elmmpi.solvers.sums import Fit
 from elmmpi.training.scoring import scored_chunks
 
 _FRACTIONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
@@ -53,6 +54,8 @@ class Trial:
     weight: np.ndarray
     leverage: np.ndarray
     """(k,), in the whole network, as a `Sketch` gives it."""
+    fit: Fit | None = None
+    """If its errors count too. An equation's few conditions stay fitted, and its other rows may be content with 0."""
 
     def point(self, which: int = -1) -> Point:
         """Its place on a curve. There must be a row."""
@@ -78,6 +81,8 @@ class Trial:
         errors = self._of_all(self._mean(np.square(scores - y)))
         if encoding.multilabel:
             return errors
+        if fit := self.fit:
+            return (errors * fit.weight + fit.errors) / np.where(fit.total_squares > 0, fit.total_squares, fit.weight)
         variance = self._of_all(self._mean(np.square(y - self._mean(y))) * (np.ptp(y, axis=0) > 0))
         return errors / np.where(variance > 0, variance, np.inf if variance.any() else 1)
 
@@ -110,9 +115,9 @@ def curve_sizes(run: Run) -> list[int]:
 class HeldOutJudge:
     """Judges by rows that are not in the sums: validation rows, or training rows that are held out."""
 
-    def __init__(self, solver: Solver, table: Table, rows: Spans) -> None:
+    def __init__(self, solver: Solver, table: Table, rows: Spans, counts_the_fit: bool = False) -> None:
         """Of too many rows, it takes some from all over them."""
-        self._solver, self._table = solver, table
+        self._solver, self._table, self._counts_the_fit = solver, table, counts_the_fit
         self._rows = spread_blocks(rows, most_scored_rows(solver.run.encoding.outputs))
 
     @property
@@ -145,7 +150,8 @@ class HeldOutJudge:
             for scored, y, weight, leverage in shards:
                 counts = weight > 0
                 parts.append((scored[counts, :, own], y[counts, own], weight[counts], leverage[counts]))
-        return Trial(team, encoding, sizes, *map(np.concatenate, zip(*parts, strict=True)))
+        scores, y, weight, leverage = map(np.concatenate, zip(*parts, strict=True))
+        return Trial(team, encoding, sizes, scores, y, weight, leverage, fit if self._counts_the_fit else None)
 
 
 class WithoutPilotRows(Table):

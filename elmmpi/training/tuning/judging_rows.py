@@ -17,7 +17,7 @@ from elmmpi.data.data_file import DataFile
 from elmmpi.data.derivatives import are_rare
 from elmmpi.data.groups import Census, read_keys
 from elmmpi.data.holdout import last_rows, most_scored_rows, spread_blocks
-from elmmpi.data.summaries import Content, Sample
+from elmmpi.data.summaries import Content, Sample, is_among
 from elmmpi.data.table import Table
 from elmmpi.solvers.job import FileRecord, Run, Search, rows_of
 from elmmpi.training.context import Context
@@ -91,7 +91,7 @@ class Grouping:
         found: Spans = []
         with self._team.together():
             for start, keys in self._own_keys():
-                edges = start + np.flatnonzero(np.diff(np.isin(keys, wanted), prepend=False, append=False))
+                edges = start + np.flatnonzero(np.diff(is_among(keys, wanted), prepend=False, append=False))
                 found += zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True)
                 if len(found) > _MOST_STRETCHES:
                     break
@@ -185,7 +185,7 @@ class Judging:
         keys = sum((file.content for file in files), Content()).least_keys
         self._require_no_copies_in_gone_files(np.array(keys, np.uint64), self._copies, "training")
         search = replace(search, kept_apart=self._data.kept_apart, calibrates=not self._data.train.operator)
-        if self._is_short and may_cross_validate and not self._run.encoding.balance:
+        if self._is_short and may_cross_validate and not (self._run.encoding.balance and self._run.kept_rows > 1):
             groups = self._grouping.numbered() if self._data.train.group else None
             search = replace(search, source="cross-validation", rows=self.rows, groups=groups, judging=self._eligible)
         else:
