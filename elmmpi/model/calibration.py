@@ -120,10 +120,11 @@ class Calibration:
         if encoding.classes is None:
             assert novelty is not None
             widening = fitted_widening(errors := abs(scores - y), novelty)
-            scaled = scaled_errors(errors, novelty, widening)
             if of_far_fewer_rows:
                 widening[0] = np.maximum(widening[0], np.quantile(novelty, _COVERAGE))
                 scaled = errors / stretch(widening, novelty)
+            else:
+                scaled = scaled_errors(errors, novelty, widening)
             return cls("fresh", None, _ranked(errors, weight), widening, _ranked(scaled, weight))
         if not (known := y[:, 0] >= 0).any():
             return cls()

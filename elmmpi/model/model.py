@@ -21,6 +21,7 @@ from elmmpi.model.kernels.choice import kernel_for, kernel_in_a_program
 from elmmpi.model.kernels.plain import Kernel
 from elmmpi.model.record import Record
 from elmmpi.model.steps.input_steps import InputSteps
+from elmmpi.model.steps.step import SmoothStep
 
 T = TypeVar("T")
 _ROWS_AT_ONCE = 2048
@@ -74,13 +75,14 @@ class ModelOutline:
 
     def require_gradient(self, activations: Iterable[str]) -> None:
         """For the layer with these."""
-        if self.steps.columns and (cause := self.steps.columns.why_no_slope):
-            raise InputError(f"This model has no gradient, because it has {cause}. Give those as numbers.")
+        if self.steps.columns and not self.steps.columns.has_only_numbers:
+            raise InputError("This model has no gradient, because it has categories or dates. Give those as numbers.")
         rough = [name for name in activations if name == RULE or ACTIVATIONS[name].norm not in (None, 2)]
-        causes = [f"{name} neurons" for name in set(rough)] + [step.why_no_slope for step in self.steps.steps]
-        if any(causes):
+        causes = [f"{name} neurons" for name in set(rough)]
+        causes += [f"the input step '{step.name}'" for step in self.steps.steps if not isinstance(step, SmoothStep)]
+        if causes:
             raise InputError(
-                f"This model has no useful gradient, because it has {listing(filter(None, causes))}. For a smooth "
+                f"This model has no useful gradient, because it has {listing(causes)}. For a smooth "
                 "one, train with network: {activation: tanh, init: auto} and data: {scale: standard, convolve: false}."
             )
 

@@ -235,7 +235,8 @@ class Solver(ABC):
         if self._opened:
             self._factoriser.restore()
         self._opened = self._at_zero = None
-        self._is_well_conditioned = self._is_well_conditioned and None
+        if self._is_well_conditioned:  # other rows may spoil that
+            self._is_well_conditioned = None
 
     def _persisting(self, ridge: float, up_the_tree: bool) -> Solution:
         solution = self._factoriser.solution(ridge, True, up_the_tree)

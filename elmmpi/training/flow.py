@@ -192,13 +192,11 @@ class _Stages:
                 return self._in_order(job, stored)
             except NeedsPrimal as turning:
                 self._context.console.note("The ridge is too small for the dual form, so the primal one takes over.")
-                job, stored, checkpointer.resumed = self._as_primal(turning.job), [], None
-                self._layout = self._layout_of(job.run)
+                job, stored = self._afresh(self._as_primal(turning.job)), []
                 continue
             except NeedsHeldOutRows as turning:
                 self._context.console.note("The ridge is too small for cross-validation, so rows are held out instead.")
-                job, stored, checkpointer.resumed = self._with_held_out_rows(turning.job, turning.ridge), [], None
-                self._layout = self._layout_of(job.run)
+                job, stored = self._afresh(self._with_held_out_rows(turning.job, turning.ridge)), []
                 continue
             except FileChanged as touched:
                 name = checkpointer.unfinished and checkpointer.unfinished.sums
@@ -212,6 +210,11 @@ class _Stages:
             )
             if last := checkpointer.last_sums():
                 checkpointer.resumed, job, stored = last, last.job, [StoredSums(last)]
+
+    def _afresh(self, job: Job) -> Job:
+        """Leave the checkpoint and the layout of the job that this one replaces."""
+        self._checkpointer.resumed, self._layout = None, self._layout_of(job.run)
+        return job
 
     def _layout_of(self, run: Run, has_sums: bool = False) -> Layout:
         problem = problem_of(self._context.config, run)
@@ -262,11 +265,6 @@ class _Stages:
             solver = self._sum(shard, job, stored)
             self._tune(solver)
             optimum = self._solve(solver)
-            if self._context.config.data.train.operator and optimum.fit.relative_error > _MOST_RESIDUAL:
-                self._context.console.warn(
-                    f"The rows are met only to a residual of {optimum.fit.relative_error:.2g}. Unless they are noisy, "
-                    "the solution is wrong: check the operator, or give more neurons or rows."
-                )
             run = self._calibrate(solver, optimum)
             return self._publish(run, solver, optimum)
 
@@ -295,8 +293,15 @@ class _Stages:
         """Tiles → the factor → W."""
         with self._context.console.phase("solve"):
             if solver.run.ridges:
-                return solve_for_each_target(self._checkpointer, solver)
-            return solver.solve(solver.run.ridge)
+                optimum = solve_for_each_target(self._checkpointer, solver)
+            else:
+                optimum = solver.solve(solver.run.ridge)
+        if self._context.config.data.train.operator and optimum.fit.relative_error > _MOST_RESIDUAL:
+            self._context.console.warn(
+                f"The rows are met only to a residual of {optimum.fit.relative_error:.2g}. Unless they are noisy, "
+                "the solution is wrong: check the operator, or give more neurons or rows."
+            )
+        return optimum
 
     def _calibrate(self, solver: Solver, optimum: Optimum) -> Run:
         """Scores of unseen rows → probabilities or intervals, unless a trial has given them."""

@@ -189,13 +189,12 @@ def check_gradients(context: Context, run: Run, sample: Sample) -> None:
     if not (context.config.data.train.gradient and (rows := _slope_rows(run, sample))):
         return
     with context.console.phase("pilots"), blas_threads(1):
-        found = context.team.on_root(lambda: SlopePilot(rows, rows.plain.drawn(rows.design())).disagreements())
+        found = context.team.on_root(lambda: SlopePilot.of(rows, rows.design()).disagreements())
     inputs, outputs = run.column_info.inputs, run.column_info.outputs
-    named = [
-        f"{factor:.2g} times along {inputs[column] if inputs else f'input {column}'}"
-        + f" for {outputs[target] if outputs else f'target {target}'}" * (run.encoding.outputs > 1)
-        for target, column, factor in found
-    ]
+    named = []
+    for target, column, factor in found:
+        whose = f" for {outputs[target] if outputs else f'target {target}'}" if run.encoding.outputs > 1 else ""
+        named.append(f"{factor:.2g} times along {inputs[column] if inputs else f'input {column}'}{whose}")
     if named:
         context.console.warn(
             f"The gradients disagree with the values. Of the slope that those show, they are about "
@@ -212,7 +211,7 @@ def with_gradient_weight(context: Context, run: Run, sample: Sample) -> Run:
 
     def best() -> float:
         if lacks_a_design(group):
-            return SlopePilot(rows, rows.plain.drawn(rows.design())).best_gradient_weight()
+            return SlopePilot.of(rows, rows.design()).best_gradient_weight()
         return SlopePilot(rows, draw(group, 0, min(group.size, NEURONS), rows.summary)).best_gradient_weight()
 
     with context.console.phase("pilots"), blas_threads(1):

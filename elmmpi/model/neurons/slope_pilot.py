@@ -90,6 +90,10 @@ class SlopePilot:
                 cross = [(of_fold.T @ one * along.T).sum(axis=1) for one in slopes[own].swapaxes(0, 1)]
                 self._sums[1, fold] = np.column_stack([of_fold.T @ of_fold * factors, *cross])
 
+    @classmethod
+    def of(cls, rows: SlopeRows, design: Design) -> "SlopePilot":
+        return cls(rows, rows.plain.drawn(design))
+
     @np.errstate(all="ignore")
     def outcome(self, gradient_weight: float, near: Outcome | None = None) -> Outcome:
         """At the best ridge. The weights are the mean of those of the folds."""
@@ -145,7 +149,6 @@ class SlopePilot:
 class Tried:
     design: Design
     outcome: Outcome
-    gradients: np.ndarray
 
 
 class SlopeSearch:
@@ -168,8 +171,9 @@ class SlopeSearch:
     def directions(self, tried: Tried) -> Gradients:
         """From the rows' own gradients, or else from the pilot's."""
         slopes, units = self._rows.sides[3], self._rows.encoding.units_of_z.T
-        is_given = len(slopes) and self._gradient_weight > min(_GRADIENT_WEIGHTS)
-        return Gradients.of_slopes((slopes if is_given else tried.gradients) / np.where(units > 0, units, np.inf))
+        if not len(slopes) or self._gradient_weight <= min(_GRADIENT_WEIGHTS):
+            slopes = SlopePilot.of(self._rows, tried.design).gradients(tried.outcome)
+        return Gradients.of_slopes(slopes / np.where(units > 0, units, np.inf))
 
     def _climbed(self, current: Tried) -> Tried:
         for _ in range(_ROUNDS):
@@ -188,10 +192,10 @@ class SlopeSearch:
         return min(current, *(self._tried(replace(current.design, **change)) for change in changes), key=_loss)
 
     def _tried(self, design: Design) -> Tried:
-        pilot = SlopePilot(self._rows, self._rows.plain.drawn(design))
+        pilot = SlopePilot.of(self._rows, design)
         self._near = outcome = pilot.outcome(self._gradient_weight, self._near)
         self.losses.append(outcome.loss)
-        return Tried(design, outcome, pilot.gradients(outcome))
+        return Tried(design, outcome)
 
 
 def _loss(tried: Tried) -> float:

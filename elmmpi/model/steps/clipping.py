@@ -11,14 +11,14 @@ from numpy.typing import DTypeLike
 
 from elmmpi.data.summaries import Moments
 from elmmpi.linalg.backends.cpu import Backend
-from elmmpi.model.steps.step import Step, StepRows
+from elmmpi.model.steps.step import SmoothStep, StepRows
 
 _BOUND, _FAR = 3.0, 1e9
 _USUAL_SHARE = 0.98
 
 
 @dataclass(frozen=True)
-class Clipping(Step):
+class Clipping(SmoothStep):
     """u / √(1 + (u/3)²), for u = (x − centre) / unit."""
 
     name = "clipping"
@@ -46,10 +46,6 @@ class Clipping(Step):
     def apply(self, x: np.ndarray, backend: Backend) -> np.ndarray:
         u = np.clip((x - self.centre) / self.unit, -_FAR, _FAR)
         return u / np.sqrt(1 + u * u / _BOUND**2)
-
-    @property
-    def why_no_slope(self) -> None:
-        return None
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         return (1 + np.square((x - self.centre) / self.unit / _BOUND)) ** -1.5 / self.unit

@@ -19,7 +19,7 @@ from elmmpi.data.categories import FOLDS, Categories, folds_of
 from elmmpi.data.kinds import GAP_CODE, GAP_WORDS, codes_of, spellings
 from elmmpi.data.summaries import Moments, hash_numbers
 from elmmpi.linalg.backends.cpu import Backend
-from elmmpi.model.steps.step import Step, StepRows
+from elmmpi.model.steps.step import SmoothStep, StepRows
 
 _DAY, _YEAR = 86400.0, 365.2425
 _MOST_FLAGS, _LEAST_ROWS_OF_A_FLAG = 24, 10
@@ -53,7 +53,7 @@ class _Result(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ColumnEncoding(Step):
+class ColumnEncoding(SmoothStep):
     name = "columns"
 
     results: np.ndarray
@@ -163,8 +163,9 @@ class ColumnEncoding(Step):
         return out
 
     @property
-    def why_no_slope(self) -> str | None:
-        return "categories or dates" if (self.results[:, 1] > Part.GAP).any() else None
+    def has_only_numbers(self) -> bool:
+        """Its `slopes` hold only then."""
+        return bool((self.results[:, 1] <= Part.GAP).all())
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         return np.where(np.isfinite(x), 1, np.nan)

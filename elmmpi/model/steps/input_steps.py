@@ -16,7 +16,7 @@ from elmmpi.model.steps.columns import ColumnEncoding
 from elmmpi.model.steps.convolution import Convolution, Convolve, Geometry
 from elmmpi.model.steps.quantiles import Quantiles
 from elmmpi.model.steps.scaling import ExplicitScale, ScaleName, Scaling, scale_for, scale_name
-from elmmpi.model.steps.step import Step, StepRows
+from elmmpi.model.steps.step import SmoothStep, Step, StepRows
 
 STEPS: tuple[type[Step], ...] = (ColumnEncoding, Convolution, Quantiles, Clipping)
 """Those that may come before the scaling, in their order."""
@@ -117,12 +117,12 @@ class InputSteps:
     def by_raw_inputs(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """(k, c, inputs) gradients at the raw rows, from (k, c·width) gradients by z."""
         factors = np.ones((len(x), self.inputs))
-        for step in self.steps:
+        for step in self.earlier:
+            assert isinstance(step, SmoothStep)
             factors, x = factors * step.slopes(x)[..., : self.inputs], step.apply(x, PLAIN)
-        return (
-            gradients.reshape(len(x), gradients.shape[1] // self.width, self.width)[..., : self.inputs]
-            * factors[:, None]
-        )
+        factors *= self.scaling.slopes(x)[: self.inputs]
+        by_z = gradients.reshape(len(x), gradients.shape[1] // self.width, self.width)
+        return by_z[..., : self.inputs] * factors[:, None]
 
     def onnx(self, node: Any, x: str, dtype: DTypeLike) -> str:
         for step in self.steps:

@@ -11,7 +11,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.settings import Number, Positive, Section, as_list
 from elmmpi.data.summaries import Moments
 from elmmpi.linalg.backends.cpu import Backend
-from elmmpi.model.steps.step import Step, StepRows
+from elmmpi.model.steps.step import SmoothStep, StepRows
 
 ScaleName = Literal["auto", "standard", "shared", "minmax", "none", "quantile", "robust"]
 
@@ -26,7 +26,7 @@ class ExplicitScale(Section):
 
 
 @dataclass(frozen=True)
-class Scaling(Step):
+class Scaling(SmoothStep):
     """z = (x − offset) / scale"""
 
     name = "scaled"
@@ -57,10 +57,6 @@ class Scaling(Step):
         """Always in float64, since float32 cannot hold 20200101. So an `out` in float32 needs `work` in float64."""
         z = np.subtract(x, self.offset, out=out if work is None else work, dtype=float)
         return np.divide(z, self.scale, out=z if out is None else out)
-
-    @property
-    def why_no_slope(self) -> None:
-        return None
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         return 1 / self.scale

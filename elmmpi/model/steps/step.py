@@ -83,15 +83,6 @@ class Step(ABC):
     def onnx(self, node: Any, x: str, dtype: DTypeLike) -> str:
         """Add the same to a `Graph`, with nodes that onnxruntime has in float64 too."""
 
-    @property
-    def why_no_slope(self) -> str | None:
-        """What it has that spoils a gradient, if anything."""
-        return f"the input step '{self.name}'"
-
-    def slopes(self, x: np.ndarray) -> np.ndarray:
-        """(k, inputs), or what broadcasts to it: that of each input's own result. Any further results have none."""
-        raise NotImplementedError
-
     def moments_after(self, rows: StepRows, result: np.ndarray) -> Moments | None:
         """Those that the next step should go by, unless they are those of its `result` for the sample."""
         return None
@@ -113,3 +104,11 @@ class Step(ABC):
 
     def __str__(self) -> str:
         return self.name
+
+
+class SmoothStep(Step):
+    """One through which a model has a gradient."""
+
+    @abstractmethod
+    def slopes(self, x: np.ndarray) -> np.ndarray:
+        """(k, inputs), or what broadcasts to it: that of each input's own result. Any further results have none."""

@@ -17,6 +17,7 @@ from elmmpi.parallel.pacing import stop_if_asked
 from elmmpi.solvers.job import Run, Search, Tuning
 from elmmpi.solvers.solver import Optimum, Solver
 from elmmpi.training.context import Context
+from elmmpi.training.planning.layout import MOST_ROWS_TO_CROSS_VALIDATE
 from elmmpi.training.state.checkpoints import Checkpointer
 from elmmpi.training.state.folder import SolvedTargets
 from elmmpi.training.tuning.judges import Judge, Trial
@@ -30,7 +31,7 @@ _BEYOND, _STEEP = (-13.25, -16.25, -19.25, -22.25, -math.inf), 0.5
 _FREE_OF_NOISE, _NEARLY_FREE_OF_NOISE, _CLEARLY_WORSE = 1e-7, 1e-3, 30.0
 """Two losses, and a factor on one."""
 
-_FEW_ROWS, _FEW_FOR_STAIRS = 30, 1500
+_FEW_ROWS = 30
 
 
 def search_ridge(loss: Callable[[float], float], mean_diagonal: float, mixed: bool = False) -> bool:
@@ -197,7 +198,7 @@ def choose_ridge(context: Context, solver: Solver, search: Search, judge: Judge)
     if search.ridges is None and candidates.points and run.encoding.classes is None:
         is_exact = run.encoding.balance or candidates.best.min() < _NEARLY_FREE_OF_NOISE
         is_equation = bool(context.config.data.train.operator)
-        if is_equation or (run.rows <= _FEW_FOR_STAIRS and is_exact and not is_mixed):
+        if is_equation or (run.rows <= MOST_ROWS_TO_CROSS_VALIDATE and is_exact and not is_mixed):
             search_on(losses, candidates.best, map(at, np.arange(_START[-1] - _STEP, _LOWEST - 1, -_STEP).tolist()))
         tried = {ridge: candidates.losses(ridge) for ridge in candidates.points if ridge > at(_LOWEST - 1)}
         if falls_steeply(tried, mean_diagonal, 1 - _WORTH_A_STEP if is_equation else _STEEP):
