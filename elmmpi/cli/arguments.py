@@ -75,6 +75,10 @@ class Parser(argparse.ArgumentParser):
         if labelled:
             self.add_argument("--y-file", action="append", metavar="FILE", help="where y is, if not in DATA")
             self.add_argument("--weight", metavar="NAME", help="row weights; by default all rows count equally")
+        self.add_argument(
+            "--group", dest="series", metavar="NAME", help="tells series apart, by default as in training"
+        )
+        self.add_argument("--last", action="store_true", help="take only the last step of each series")
         self.add_argument("--device", choices=["cpu", "gpu", "torch-cpu"], default="cpu", help="where to compute")
         self.add_missing()
         add_table_options(self)
@@ -98,7 +102,7 @@ def data_from(arguments: argparse.Namespace) -> "DataChoice":
     from elmmpi.model.serving.inputs import DataChoice
 
     keys = {key: getattr(arguments, key, None) for key in ("x", "y", "y_file", "table", "weight", "transposed")}
-    return DataChoice(conversion_from(arguments), keys)
+    return DataChoice(conversion_from(arguments), keys | {"group": arguments.series}, arguments.last)
 
 
 def whole(text: str) -> int:

@@ -38,10 +38,8 @@ def describe_results(outline: ModelOutline) -> Lines:
         points = ", ".join(f"{point['neurons']:,} → {point['rmse']:.5g}" for point in pruning["curve"])
         lines.append(("Pruned", f"from {pruning['neurons']:,}; the best neurons → training RMSE: {points}"))
     for name, metrics in outline.record.get("metrics", {}).items():
-        remark = (
-            " (of the scores against labels of 0 and 1)" if name == "train" and outline.task != "regression" else ""
-        )
-        lines.append((name.capitalize(), headline(metrics) + remark))
+        remark = training_remark(outline) if name == "train" else None
+        lines.append((name.capitalize(), headline(metrics) + (f" ({remark})" if remark else "")))
         if (error := metrics.get("rounding_error")) is not None:
             lines.append(("Mixed", f"precision moves the scores by about {error:.0e} of their spread, against float64"))
     if convergence := outline.record.get("convergence"):
@@ -50,6 +48,17 @@ def describe_results(outline: ModelOutline) -> Lines:
         phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in timings["phases"].items())
         lines.append(("Time", f"{duration(timings['total'])}: {phases}"))
     return lines
+
+
+def training_remark(outline: ModelOutline) -> str | None:
+    """What the training fit is of, if not simply of the targets."""
+    if outline.task != "regression":
+        return "of the scores against labels of 0 and 1"
+    window = outline.forecasting
+    parts = (
+        [window.centre and "less the mean of their window", window.units and "each in its own unit"] if window else []
+    )
+    return f"of the targets {joined(', and ', *parts)}" if any(parts) else None
 
 
 def describe_ridge(outline: ModelOutline) -> str:
@@ -100,11 +109,12 @@ def describe_origin(path: Path, outline: ModelOutline) -> Lines:
         ("Model", f"{path}: {outline.task}, {counted(outline.inputs, 'input')}, {counted(outline.outputs, 'output')}"),
         ("Network", f"{counted(outline.neurons, 'neuron')}: {groups}; ridge {describe_ridge(outline)}{raised}"),
     ]
+    lines += [("Window", str(outline.window))] if outline.window else []
     if outline.steps.earlier:
         described = [str(step) for step in outline.steps.steps]
         lines.append(("Steps", "; then ".join(described[:-1] if described[-2].startswith("scaled") else described)))
     if pilots := outline.record.get("pilots"):
-        lines.append(("Pilots", describe_pilots(pilots, outline.input_names)))
+        lines.append(("Pilots", describe_pilots(pilots, outline.column_info.of_rows(outline.window).inputs)))
     if outline.classes is not None:
         lines.append(("Classes", listing(outline.classes.tolist(), most=20)))
     lines += [("Inputs", listing(outline.input_names))] if outline.input_names else []

@@ -14,6 +14,8 @@ import numpy as np
 import yaml
 
 from elmmpi.base.errors import InputError
+from elmmpi.base.settings import as_list
+from elmmpi.cli.starter_series import guessed_series
 from elmmpi.data.data_file import DataFile
 from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.hdf5 import anndata
@@ -33,7 +35,10 @@ def starter_config(path: Path, file: h5py.File) -> str:
     """YAML that trains, with a comment on each guess."""
     guesses = chain(_in_anndata(file), _among_tables(file), _among_datasets(file))
     entry, data = next(_readable(path, guesses), (None, None))
-    if entry is None or data is None:
+    series = guessed_series(path, file, is_of_classes=bool(data and "y" in file and _task(data) == "classification"))
+    if series and series.is_likely and series.entry:
+        entry, task, remark = {"file": str(path), "x": "X", "y": "y"} | series.entry, "regression", "a series"
+    elif entry is None or data is None:
         largest = max(_usable(file).items(), key=lambda item: item[1].size, default=("X", None))[0]
         entry, remark = {"file": str(path), "x": largest, "y_file": "FILE", "y": "DATASET"}, "say where the targets are"
         task = "classification  # or regression, multilabel"
@@ -42,10 +47,13 @@ def starter_config(path: Path, file: h5py.File) -> str:
     entry |= {"group": group} if (group := attribute(file, "group")) and "X_recipe" in file else {}
     lines = [f"task: {task}", "data:", f"  train: {_flow(entry)}  # {remark}"]
     for part, words in _OTHER_PARTS.items():
-        keys = ["table"] if "table" in entry else ["x", "y"] if isinstance(entry["x"], str) else []
+        keys = ["table"] if "table" in entry else ["x", "y"] if isinstance(entry["x"], str) or series else []
         others = ({key: _sibling(entry[key], word) for key in keys} for word in words)
-        if other := next((other for other in others if all(name in file for name in other.values())), None):
+        if other := next((other for other in others if _are_there(other, file)), None):
             lines.append(f"  {part}: {_flow(entry | other)}")
+    if series:
+        start = "  " if series.is_likely else "  # if the rows are steps in time: "
+        lines.append(f"{start}window: {_flow(series.window)}  # {series.remark}")
     lines += [f"# {hole}" for hole in data.holes] if data else []
     return "\n".join([*lines, f"network: {_network(data)}", f"output: {_flow({'model': f'{path.stem}-model.h5'})}"])
 
@@ -141,7 +149,13 @@ def _task(data: DataFile) -> str:
     return "classification" if few and not (distinct % 1).any() else "regression"
 
 
-def _sibling(name: str, word: str) -> str:
+def _are_there(keys: Entry, file: h5py.File) -> bool:
+    return all(name in file for names in keys.values() for name in as_list(names))
+
+
+def _sibling(name: Any, word: str) -> Any:
+    if isinstance(name, list):
+        return [_sibling(one, word) for one in name]
     return name.replace("train", word) if "train" in name else f"{word}/{name}"
 
 

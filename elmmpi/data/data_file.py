@@ -1,6 +1,6 @@
 """One HDF5 file's rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -19,7 +19,7 @@ from elmmpi.data.hdf5.opening import UNSIEVED, open_file
 from elmmpi.data.hdf5.stored import Stored
 from elmmpi.data.labels import LONGEST_LABEL, too_long
 from elmmpi.data.signature import ColumnInfo, Signature, y_form
-from elmmpi.data.table import Reader, Rows
+from elmmpi.data.table import Reader, Rows, concatenated
 
 _MOST_BAND_BYTES = 256 * 2**20
 
@@ -139,7 +139,7 @@ class DataFile:
                     x, targets, weight, *others = values(start, stop)
                 else:  # the stored rows hold far more than the columns that are taken
                     parts = [[one.copy() for one in values(*span)] for span in spans.pieces([(start, stop)], most_rows)]
-                    x, targets, weight, *others = map(_stacked, zip(*parts, strict=True))
+                    x, targets, weight, *others = map(concatenated, zip(*parts, strict=True))
                 y = self._as_y(targets, start) if self.task else None
                 return Rows(x, y, weight[:, 0].astype(float), self.derivatives.packed(others, self.width))
 
@@ -187,11 +187,6 @@ class DataFile:
         if len(longest := max(labels, key=len)) > LONGEST_LABEL:
             raise too_long(longest, self.place("y", start + labels.index(longest), 0))
         return texts.astype(f"U{max(len(longest), 1)}")
-
-
-def _stacked(parts: Sequence[np.ndarray]) -> np.ndarray:
-    stacked = np.ma.vstack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.vstack(parts)
-    return stacked.astype(parts[0].dtype, copy=False)  # which tells h5py that objects are text
 
 
 def first_hole(files: Iterable[DataFile]) -> str | None:

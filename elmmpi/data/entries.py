@@ -19,6 +19,8 @@ from elmmpi.data.hdf5.columns import Frame, Reading, choose, doubt, readings
 from elmmpi.data.hdf5.opening import attribute, find_dataset, open_file
 from elmmpi.data.hdf5.tables import open_table
 from elmmpi.data.matching import conformed
+from elmmpi.data.series.window import Window
+from elmmpi.data.series.windowed_file import windowed
 from elmmpi.data.signature import Signature
 from elmmpi.parallel.team import Team
 
@@ -126,11 +128,15 @@ def open_files(
     like: Signature | None = None,
     by_name: bool = False,
     missing: Missing = "auto",
+    window: Window | None = None,
 ) -> list[DataFile]:
     """Read the metadata of each file on one rank. Collective.
 
-    Gaps are let through if `missing` allows it, and the network that they are to be `like` can fill them.
+    Gaps are let through if `missing` allows it, and the network that they are to be `like` can fill them. That
+    network's window holds, unless another is given.
     """
+    window, labelled = window or (like.window if like else None), task is not None
+    task = None if window and not window.reads_y else task
     with team.together():
         first, last = (len(pairs) * (team.rank - team.root + end) // team.size for end in (0, 1))
         mine = [_inspect(pair, entry, task) for pair in pairs[first:last]]
@@ -147,7 +153,19 @@ def open_files(
         file = replace(candidate.data_file(task, like), stamp=stamp, takes_gaps=takes_gaps)
         files.append(conformed(file, like, by_name, entry.x))
         like = like.with_names_of(files[-1].signature)
-    return files
+    return list(windowed(team, files, window, labelled, missing == "skip")) if window else files
+
+
+def with_group(entry: DataEntry, name: str | None) -> DataEntry:
+    """With that group, if it names none and its first file has such a column."""
+    if entry.group or not name:
+        return entry
+    grouped = entry.model_copy(update={"group": name})
+    try:
+        _inspect(list_files(entry)[0], grouped, None)
+    except InputError:
+        return entry
+    return grouped
 
 
 def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
@@ -164,11 +182,12 @@ def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
             y = y_table.named(entry.y if task else ())
             weight = (table if entry.weight in (table.names or ()) else y_table).named(weight_names)
         else:
-            x, y = datasets.side_by_side(file, entry.x or ()), datasets.side_by_side(y_file, entry.y if task else ())
+            x = datasets.side_by_side(file, entry.x or ())
+            y = _targets(entry.y if task else (), y_file, file, x)
             weight = datasets.side_by_side(file if entry.weight and entry.weight in file else y_file, weight_names)
         if not x.parts:
             raise InputError(f"{pair[0]}: {entry.table} has no columns besides y.")
-        if x.table and not entry.table and set(x.stored) & set(y.stored):
+        if x.table and not entry.table and entry.x != entry.y and set(x.stored) & set(y.stored):
             raise InputError(f"{pair[0]}: {x.table} holds y too. Give it as `table: {x.table}`, and y by its name.")
         group = _group(entry.group, x, file, y_file, entry.table) if entry.group else Frame()
         derivatives = DerivativeColumns(
@@ -182,9 +201,15 @@ def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
         _require_no_input(entry, [reading[0] for reading in options.values()], pair[0])
         read = DataFile(*pair, task, x, y, weight, derivatives=derivatives).paths
         from_matlab = "MATLAB_class" in file[x.parts[0].stored.name].attrs
-        recipe = datasets.recipe_of(file, x)
+        recipe = datasets.recipe_of(file, Frame(x.parts[:1]) if entry.x == (*(entry.x or ())[:1], *entry.y) else x)
         marked_group = attribute(file, "group") if recipe else ""
         return _Candidate(pair, options, from_matlab, recipe, read, marked_group, may_fill=not entry.derivatives)
+
+
+def _targets(names: Sequence[str], y_file: h5py.File, file: h5py.File, x: Frame) -> Frame:
+    """Datasets or, for a forecast, columns of x."""
+    named = datasets.with_names(file, x) if names and not any(name in y_file for name in names) else Frame()
+    return named.named(names) if named.names and {*names} <= {*named.names} else datasets.side_by_side(y_file, names)
 
 
 def _if_there(name: str, *files: h5py.File) -> Frame:

@@ -13,6 +13,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.data.hdf5.axes import Axes, Axis
 from elmmpi.data.hdf5.decoding import Decoding
 from elmmpi.data.kinds import ColumnKind
+from elmmpi.data.series.window import Window
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class ColumnInfo:
     takes_gaps: bool = False
     """Whether those in the inputs are filled, and not refused."""
 
+    def of_rows(self, window: Window | None) -> "ColumnInfo":
+        """Of those that the network is given."""
+        return ColumnInfo(window.row_names(self.inputs)) if window else self
+
     def numbered(self, key: str, decoding: Decoding) -> Decoding:
         return decoding.numbered_like(self.numbering.get(key, {}))
 
@@ -47,6 +52,8 @@ class Signature:
     width: int
     y_form: str
     column_info: ColumnInfo
+    window: Window | None = None
+    """If the files hold steps, which is then what the rest describes."""
 
     def refined(self, other: "Signature") -> "Signature":
         """With the other's shape and axes if this has none, and with its new words."""
@@ -64,10 +71,18 @@ class Signature:
 
     @classmethod
     def of(
-        cls, owner: str, inputs: int, classes: np.ndarray | None, outputs: int, column_info: ColumnInfo
+        cls,
+        owner: str,
+        inputs: int,
+        classes: np.ndarray | None,
+        outputs: int,
+        column_info: ColumnInfo,
+        window: Window | None = None,
     ) -> "Signature":
         """Of a network."""
-        return cls(owner, inputs, y_form(None if classes is None else classes.dtype.kind == "U", outputs), column_info)
+        inputs, outputs = (window.inputs, len(window.targets) or outputs) if window else (inputs, outputs)
+        form = y_form(None if classes is None else classes.dtype.kind == "U", outputs)
+        return cls(owner, inputs, form, column_info, window)
 
 
 def y_form(text_labels: bool | None, targets: int) -> str:

@@ -32,6 +32,8 @@ class Rows:
     """(k,) float64."""
     derivatives: np.ndarray | None = None
     """(k, ·), as data/derivatives.py packs them."""
+    context: np.ndarray | None = None
+    """(k, ·), as a forecast's `Window` gives it."""
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Rows":
         return self.each(lambda values: values[rows])
@@ -41,6 +43,18 @@ class Rows:
 
 
 Reader = Callable[[int, int], Rows]
+
+
+def concatenated(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """With any masks, and in their very dtype, which tells h5py that objects are text."""
+    module: Any = np.ma if any(map(np.ma.isMaskedArray, parts)) else np
+    whole = module.concatenate(parts)
+    return whole.astype(parts[0].dtype, copy=False) if whole.dtype == object else whole
+
+
+def stacked(parts: Sequence[Rows]) -> Rows:
+    names = (name for name, values in vars(parts[0]).items() if values is not None and parts[1:])
+    return replace(parts[0], **{name: concatenated([getattr(part, name) for part in parts]) for name in names})
 
 
 class RowSource(Protocol):
@@ -97,7 +111,7 @@ class Table:
         for index, pieces in self.pieces(wanted).items():
             with self.files[index].open() as read:
                 for start, stop in pieces:
-                    yield self._checked(index, start, read(start, stop))
+                    yield self.checked(index, start, read(start, stop))
 
     def gathered(self, wanted: Spans) -> Generator[Rows, None, None]:
         """These rows in order, a block at a time. They may be scattered, so a short gap in a file is read across."""
@@ -128,7 +142,7 @@ class Table:
                 found.setdefault(index, []).extend(spans.pieces([own], self.block_rows))
         return {index: pieces for index, pieces in found.items() if pieces}
 
-    def _checked(self, index: int, start: int, rows: Rows) -> Block:
+    def checked(self, index: int, start: int, rows: Rows) -> Block:
         file, skipped = self.files[index], np.zeros(len(rows.x), bool)
         for part, values in vars(rows).items():
             if values is None or (bad := missing_cells(values)) is None:

@@ -1,24 +1,19 @@
 """Probabilities, intervals and novelty from scores, calibrated on rows that the weights were not fitted to."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from elmmpi.base import spans
 from elmmpi.base.errors import InputError
+from elmmpi.model import widths
 
 if TYPE_CHECKING:  # loading a model needs no ranks
     from elmmpi.model.feed import Encoding
 
 NOVELTY_PROBES = 32
 """The further outputs from which a row's leverage is estimated, to about a quarter of its size."""
-# Pairs of a and p. The first is about what least squares implies for noisy targets, and stays unless another is better.
-_SHAPES = np.array([(100, 0.5), *((a, p / 8) for a in (0.1, 0.3, 0.6, 1, 2, 4, 10) for p in range(2, 9))])
-_LEAST_GAIN, _ROWS_OF_LUCK = 0.01, 15
-_COVERAGE = 0.9
-_MOST_JUDGED_ROWS, _FEW_ROWS, _FOLDS = 4096, 500, 3
 _LEAST_FAR, _MANY = 10.0, 0.05
 _KNOTS, _STIFFNESS, _NEWTON_STEPS = (0.1, 0.35, 0.65, 0.9), 2.0, 12
 
@@ -47,41 +42,9 @@ def far_warning(far: int, rows: int, bound: float) -> str | None:
     )
 
 
-def stretch(widening: np.ndarray, novelty: np.ndarray) -> np.ndarray:
-    """(k, c) factors ((a + novelty) / (a + 1))ᵖ, for each target's a above its p."""
-    return ((widening[0] + novelty[:, None]) / (widening[0] + 1)) ** widening[1]
-
-
 def as_sketched(leverage: np.ndarray) -> np.ndarray:
     """Exact leverages, with the noise that the `NOVELTY_PROBES` will give those of new rows."""
     return leverage * np.random.default_rng(0).chisquare(NOVELTY_PROBES, len(leverage)) / NOVELTY_PROBES
-
-
-def scaled_errors(errors: np.ndarray, novelty: np.ndarray, widening: np.ndarray) -> np.ndarray:
-    """Over their factors. The widening suits few rows better than new ones, so those take the one of other rows."""
-    scaled = errors / stretch(widening, novelty)
-    if _ROWS_OF_LUCK < len(errors) < _FEW_ROWS:
-        for own in np.arange(len(errors)) % _FOLDS == np.arange(_FOLDS)[:, None]:
-            scaled[own] = errors[own] / stretch(fitted_widening(errors[~own], novelty[~own]), novelty[own])
-    return scaled
-
-
-def fitted_widening(errors: np.ndarray, novelty: np.ndarray) -> np.ndarray:
-    """(2, c) for the (k, c) sizes of the errors: the shape that follows their 90% quantile best.
-
-    It is a quantile regression on their logarithms, so that rows with small errors count as much as those with large.
-    """
-    step = -(-len(errors) // _MOST_JUDGED_ROWS)
-    errors, factors = errors[::step], np.log(stretch(_SHAPES.T, novelty[::step]).T).astype(np.float32, order="C")
-    place, losses = int(_COVERAGE * len(errors)), np.empty((len(_SHAPES), errors.shape[1]))
-    slopes = (_COVERAGE - (np.arange(len(errors)) < place)).astype(np.float32)
-    for targets in (slice(*span) for span in spans.pieces([(0, errors.shape[1])], 64)):
-        sizes = np.log(np.maximum(errors[:, targets].T, 1e-300)).astype(np.float32, order="C")
-        for shape, factor in enumerate(factors):
-            ranked = np.partition(sizes - factor, place)
-            losses[shape, targets] = (ranked - ranked[:, place, None]) @ slopes
-    losses[0] *= 1 - max(_LEAST_GAIN, _ROWS_OF_LUCK / len(errors))
-    return _SHAPES[losses.argmin(axis=0)].T
 
 
 @dataclass(frozen=True)
@@ -98,6 +61,9 @@ class Calibration:
     """(2,), from `usual_and_far`. Release 0.1.0 kept none of these three."""
     curve: np.ndarray | None = None
     """(2, k) for two classes, in place of the sharpness: some leads of the second's score, above its log odds."""
+    levels: np.ndarray | None = None
+    lanes: np.ndarray | None = None
+    """For the further factors of model/widths.py, which the scaled residuals are divided by too."""
 
     @classmethod
     def fitted(
@@ -108,6 +74,7 @@ class Calibration:
         weight: np.ndarray,
         novelty: np.ndarray | None = None,
         of_far_fewer_rows: bool = False,
+        lanes: np.ndarray | None = None,
     ) -> "Calibration":
         """For (k, c) scores, y as in a chunk, and (k,) positive weights. Regression needs the novelty too.
 
@@ -119,13 +86,20 @@ class Calibration:
             return cls("fresh", np.array([_sharpness(*pair, weight) for pair in zip(both, y.T, strict=True)]))
         if encoding.classes is None:
             assert novelty is not None
-            widening = fitted_widening(errors := abs(scores - y), novelty)
+            scaled = errors = abs(scores - y)
+            of_lanes = None
+            if lanes is not None:
+                of_lanes = widths.lane_factors(errors, lanes)
+                scaled = errors / (lanes @ of_lanes)
+            widening = widths.fitted_widening(scaled, novelty)
             if of_far_fewer_rows:
-                widening[0] = np.maximum(widening[0], np.quantile(novelty, _COVERAGE))
-                scaled = errors / stretch(widening, novelty)
+                widening[0] = np.maximum(widening[0], np.quantile(novelty, widths.COVERAGE))
+                scaled = scaled / widths.stretch(widening, novelty)
             else:
-                scaled = scaled_errors(errors, novelty, widening)
-            return cls("fresh", None, _ranked(errors, weight), widening, _ranked(scaled, weight))
+                scaled = widths.scaled_errors(scaled, novelty, widening)
+            levels, scaled = widths.fitted_levels(scaled, scores)
+            residuals = _ranked(errors, weight), widening, _ranked(scaled, weight)
+            return cls("fresh", None, *residuals, levels=levels, lanes=of_lanes)
         if not (known := y[:, 0] >= 0).any():
             return cls()
         scores, codes, weight = scores[known], y[known, 0], weight[known]
@@ -140,6 +114,9 @@ class Calibration:
             return cls()
         noise = mean_squared_errors if encoding.multilabel else mean_squared_errors.sum(keepdims=True)
         return cls("none", 1 / np.maximum(noise, 0.05))
+
+    def without_idle_parts(self) -> "Calibration":
+        return self if self.levels is None or self.levels.any() else replace(self, levels=None)
 
     def outdated(self) -> "Calibration":
         """For a network that has changed. Its errors may now have any size."""
@@ -170,8 +147,10 @@ class Calibration:
         assert self.curve is not None
         return np.diff(self.curve[1]) / np.diff(self.curve[0])
 
-    def half_widths(self, coverage: float, novelty: np.ndarray | None = None) -> np.ndarray:
-        """(k, c) for rows of that novelty, or else (c,), by split conformal prediction."""
+    def half_widths(
+        self, coverage: float, novelty: np.ndarray | None = None, scores: np.ndarray | None = None
+    ) -> np.ndarray:
+        """By split conformal prediction: (k, c) for rows of that novelty and with those scores, or else (c,)."""
         if not 0 < coverage < 1:
             raise InputError(f"The coverage is {coverage}, but must lie between 0 and 1, as 0.9 does.")
         if self.status == "stale":
@@ -184,9 +163,12 @@ class Calibration:
         count = len(self.residuals)
         if (place := math.ceil((count + 1) * coverage - 1e-9)) > count:
             raise InputError(f"{count} held-out rows can vouch for a coverage of {count / (count + 1):.4g} at most.")
-        if novelty is None or self.widening is None or self.scaled_residuals is None:
+        if novelty is None or scores is None or self.widening is None or self.scaled_residuals is None:
             return self.residuals[max(place, 1) - 1]
-        return self.scaled_residuals[max(place, 1) - 1] * stretch(self.widening, novelty)
+        half = self.scaled_residuals[max(place, 1) - 1] * widths.stretch(self.widening, novelty)
+        if self.lanes is not None:
+            half *= self.lanes[np.arange(len(half)) % len(self.lanes)]
+        return half if self.levels is None else half * widths.level_factors(self.levels, scores)
 
 
 def calibrated(scores: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from elmmpi.base.errors import ElmError
 from elmmpi.base.spans import Spans
 from elmmpi.data.derivatives import Operators, gradients_in
 from elmmpi.data.labels import Label, class_codes
+from elmmpi.data.series.window import Window
 from elmmpi.data.summaries import Moments, Sample, thinned
 from elmmpi.data.table import Rows, Table, read_ahead
 from elmmpi.linalg.backends.cpu import PLAIN, Backend
@@ -28,6 +29,7 @@ class Chunk:
     dtype: type = np.float64
     """Both of z. The rest is always float64."""
     derivative_width: int = 0
+    context_width: int = 0
 
     def __len__(self) -> int:
         return len(self.values)
@@ -43,7 +45,12 @@ class Chunk:
     @property
     def y(self) -> np.ndarray:
         """(k, c) targets, or (k, 1) class codes with −1 for an unknown label."""
-        return self.values[:, _doubles(self.width, self.dtype) : -1 - self.derivative_width]
+        return self.values[:, _doubles(self.width, self.dtype) : -1 - self.derivative_width - self.context_width]
+
+    @property
+    def context(self) -> np.ndarray | None:
+        """As the rows have it. Such rows have no derivatives."""
+        return self.values[:, -1 - self.context_width : -1] if self.context_width else None
 
     @property
     def derivatives(self) -> np.ndarray | None:
@@ -66,6 +73,16 @@ class Encoding:
     """Factors on the row weights. A label keeps its factor for good, so that its rows can be subtracted again."""
     balance: Balance | None = None
     """If the run takes derivatives. Its only step is then the scaling."""
+    window: Window | None = None
+    """If the rows are made from steps."""
+
+    @property
+    def context_width(self) -> int:
+        return self.window.context_width if self.window else 0
+
+    def levelled(self, values: np.ndarray, context: np.ndarray | None) -> np.ndarray:
+        """As in `Window`."""
+        return self.window.levelled(values, context) if self.window else values
 
     @property
     def outputs(self) -> int:
@@ -80,8 +97,8 @@ class Encoding:
         return self.outputs if self.classes is None else 1
 
     def blank(self, rows: int, dtype: type = np.float64, derivative_width: int = 0) -> Chunk:
-        values = np.zeros((rows, _doubles(self.steps.width, dtype) + self.y_width + derivative_width + 1))
-        return Chunk(values, self.steps.width, dtype, derivative_width)
+        width = _doubles(self.steps.width, dtype) + self.y_width + derivative_width + self.context_width + 1
+        return Chunk(np.zeros((rows, width)), self.steps.width, dtype, derivative_width, self.context_width)
 
     def encode(
         self, rows: Rows, out: Chunk | None = None, work: np.ndarray | None = None, backend: Backend = PLAIN
@@ -96,6 +113,8 @@ class Encoding:
         chunk.weight[:] = self.weights(rows)
         if chunk.derivatives is not None:
             chunk.derivatives[:] = rows.derivatives
+        if chunk.context is not None:
+            chunk.context[:] = 0 if rows.context is None else rows.context
         return chunk
 
     def weights(self, rows: Rows) -> np.ndarray:

@@ -8,13 +8,14 @@ import numpy as np
 
 from elmmpi.base.wording import printable
 from elmmpi.data.labels import Label
+from elmmpi.data.series.window import Window
 from elmmpi.data.summaries import KeyedSums, Moments, merged
 from elmmpi.model.calibration import THRESHOLD, Calibration
 
 if TYPE_CHECKING:  # loading a model needs no ranks
     from elmmpi.model.feed import Encoding
 
-_LARGEST_CONFUSION_MATRIX = 200
+_LARGEST_CONFUSION_MATRIX, _MOST_HORIZONS = 200, 12
 _MOST_RANKED, _CLASS_SHIFT = 2**18, np.uint64(56)
 Metrics = dict[str, Any]
 FIGURES = {
@@ -26,6 +27,7 @@ FIGURES = {
     "rmse": ("RMSE", ".6g"),
     "mae": ("MAE", ".6g"),
     "r2": ("R²", ".4f"),
+    "last_value_rmse": ("RMSE of repeating the last value", ".6g"),
     "residual": ("relative residual", ".2g"),
 }
 """The main metrics, each with its name and its format."""
@@ -94,10 +96,16 @@ class Tally:
         y: np.ndarray,
         weight: np.ndarray,
         calibration: Calibration | None = None,
+        context: np.ndarray | None = None,
     ) -> "Tally":
-        """For (k, c) scores, y as in a chunk, and (k,) weights. With a calibration it judges probabilities too."""
+        """For (k, c) scores, y as in a chunk, and (k,) weights. With a calibration it judges probabilities too.
+
+        A forecast's scores and y are levelled.
+        """
         counts = weight > 0
         scores, y, weight = scores[counts], y[counts], weight[counts]
+        if encoding.window and context is not None:
+            return cls(encoding, len(y), _by_horizon(encoding.window, scores, y, weight, context[counts]))
         if encoding.multilabel:
             guess = scores > THRESHOLD
             flags = {"true": y, "predicted": guess, "right": y * guess, "all_right": (y == guess).all(axis=1)}
@@ -125,9 +133,8 @@ class Tally:
 
     @classmethod
     def empty(cls, encoding: "Encoding") -> "Tally":
-        return cls.of(
-            encoding, np.empty((0, encoding.outputs)), np.empty((0, encoding.outputs)), np.empty(0), Calibration()
-        )
+        none, context = np.empty((0, encoding.outputs)), np.empty((0, encoding.context_width))
+        return cls.of(encoding, none, none, np.empty(0), Calibration(), context if encoding.context_width else None)
 
     def __add__(self, other: "Tally") -> "Tally":
         totals = {name: total + other.totals[name] for name, total in self.totals.items()}
@@ -141,6 +148,8 @@ class Tally:
         """
         if (classes := self.encoding.classes) is not None:
             return {"rows": self.rows} | self._of_classes(classes, len(set(labels) - set(classes.tolist())))
+        if (window := self.encoding.window) and window.future:
+            return {"rows": -(-self.rows // window.lanes)} | self._of_a_forecast()
         return {"rows": self.rows} | (self._of_labels() if self.encoding.multilabel else self._of_targets())
 
     def _of_labels(self) -> Metrics:
@@ -158,6 +167,23 @@ class Tally:
         metrics = squared_error_metrics(self.totals["squared"], self.targets.squares, self.targets.weight)
         metrics["per_target"]["mae"] = absolute.tolist()
         return {"mae": float(absolute.mean())} | metrics
+
+    def _of_a_forecast(self) -> Metrics:
+        """Each target over all horizons, and each horizon over all targets."""
+        sums = self.totals
+        weight = np.maximum(sums["weight"], 1e-300)
+        means = {name: sums[name] / weight for name in ("squared", "absolute", "repeated", "y", "y_squared")}
+        spread = means["y_squared"].mean(axis=0) - means["y"].mean(axis=0) ** 2
+        metrics = squared_error_metrics(means["squared"].mean(axis=0), spread, 1.0)
+        metrics["per_target"]["mae"] = means["absolute"].mean(axis=0).tolist()
+        metrics["per_target"]["last_value_rmse"] = np.sqrt(means["repeated"].mean(axis=0)).tolist()
+        by_horizon = {
+            "rmse": np.sqrt(means["squared"].mean(axis=1)).tolist(),
+            "mae": means["absolute"].mean(axis=1).tolist(),
+            "last_value_rmse": np.sqrt(means["repeated"].mean(axis=1)).tolist(),
+        }
+        overall = {"mae": float(means["absolute"].mean()), "last_value_rmse": float(np.sqrt(means["repeated"].mean()))}
+        return metrics | overall | {"by_horizon": by_horizon}
 
     def _of_classes(self, classes: np.ndarray, unknown: int) -> Metrics:
         true, predicted, right = (self.totals[name] for name in ("true", "predicted", "right"))
@@ -177,6 +203,20 @@ class Tally:
         if (confusion := self.totals.get("confusion")) is not None:
             metrics["confusion"] = (confusion if (confusion % 1).any() else confusion.astype(int))[:-1, :-1].tolist()
         return metrics
+
+
+def _by_horizon(
+    window: Window, scores: np.ndarray, y: np.ndarray, weight: np.ndarray, context: np.ndarray
+) -> dict[str, np.ndarray]:
+    """(future, c) weighted totals, in the user's units."""
+    last = np.tile(context[:, window.row_targets : -1], window.future)
+    lanes = (context[:, -1:] == np.arange(window.lanes)) * weight[:, None]
+    origins = 0 if window.units else np.reshape(window.origins, (window.lanes, -1))[context[:, -1].astype(int)]
+    around = y - np.tile(origins, window.future if np.ndim(origins) else 1)
+    terms = {"weight": (np.ones(y.shape), 0), "absolute": (abs(scores - y), 1), "squared": ((scores - y) ** 2, 2)}
+    terms |= {"repeated": ((last - y) ** 2, 2), "y": (around, 1), "y_squared": (around**2, 2)}
+    units = np.array(window.units or 1.0)
+    return {name: window.by_steps(lanes.T @ values)[0] * units**power for name, (values, power) in terms.items()}
 
 
 def squared_error_metrics(errors: np.ndarray, total_squares: np.ndarray, weight: float) -> Metrics:
@@ -199,22 +239,36 @@ def headline(metrics: Metrics) -> str:
 
 
 def report(metrics: Metrics) -> str:
-    """The headline, above a line for each class, or for each target if there are several."""
+    """The headline, above a line for each class, or for each target if there are several, and for some horizons."""
     if "precision" in metrics:
-        title, names, style = "class", metrics.get("classes") or metrics["targets"], ".2%"
         columns = {key: metrics[key] for key in ("precision", "recall")}
+        lines = _table("class", dict(enumerate(metrics.get("classes") or metrics["targets"])), columns, ".2%")
     else:
-        title, names, style, columns = "target", metrics["targets"], ".6g", metrics["per_target"]
-    cells = [[title, *columns]] + [
+        lines = _table("target", dict(enumerate(metrics["targets"])), metrics["per_target"], ".6g")
+    if by_horizon := metrics.get("by_horizon"):
+        lines += _table("horizon", {at: at + 1 for at in shown_horizons(len(by_horizon["rmse"]))}, by_horizon, ".6g")
+    return "\n".join([headline(metrics), *lines])
+
+
+def shown_horizons(count: int) -> list[int]:
+    """From 0, and closest at the start."""
+    return (
+        list(range(count))
+        if count <= _MOST_HORIZONS
+        else sorted({*(2**at - 1 for at in range(count.bit_length())), count - 1})
+    )
+
+
+def _table(title: str, names: dict[int, object], columns: dict[str, list[float | None]], style: str) -> list[str]:
+    cells = [[title, *(key.replace("last_value_rmse", "last value") for key in columns)]] + [
         [
             printable(str(name)),
-            *("-" if values[row] is None else format(values[row], style) for values in columns.values()),
+            *("-" if values[at] is None else format(values[at], style) for values in columns.values()),
         ]
-        for row, name in enumerate(names)
+        for at, name in names.items()
     ]
     width = max(len(row[0]) for row in cells)
-    table = [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in cells]
-    return "\n".join([headline(metrics), *(table if len(names) > 1 else [])])
+    return [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in cells if len(names) > 1]
 
 
 def _ratios(parts: np.ndarray, wholes: np.ndarray) -> list[float | None]:

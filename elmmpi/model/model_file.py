@@ -15,6 +15,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.data.hdf5.axes import Axis
 from elmmpi.data.hdf5.opening import attribute, open_file
 from elmmpi.data.kinds import ColumnKind
+from elmmpi.data.series.window import Window
 from elmmpi.data.signature import ColumnInfo
 from elmmpi.model import checked
 from elmmpi.model.activations import ACTIVATIONS, RULE, RULE_CONDITIONS, Layer, Neurons, weights_of_a_neuron
@@ -26,8 +27,8 @@ from elmmpi.model.steps.scaling import Scaling
 from elmmpi.model.steps.step import Step
 
 FORMAT, VERSION = "elmmpi-model", 3
-_OPTIONAL = ("output/ridges", "novelty/bias", "input/moments")
-_CALIBRATION = ("sharpness", "curve", "residuals", "widening", "scaled_residuals", "leverage")
+_OPTIONAL = {"own_ridges": "output/ridges", "novelty_bias": "novelty/bias", "input_moments": "input/moments"}
+_CALIBRATION = ("sharpness", "curve", "residuals", "widening", "scaled_residuals", "leverage", "levels", "lanes")
 Shape = Sequence[tuple[str, int]]
 """The activation and the size of each group."""
 
@@ -59,6 +60,8 @@ def write_model(
         if values is not None:
             checked.write(file, name, values)
     _write_column_info(file, outline.column_info)
+    if outline.window:
+        checked.write(file, "input/window", outline.window.to_json())
     calibration = file.create_group("calibration")
     calibration.attrs["status"] = checked.word(outline.calibration.status)
     for name in _CALIBRATION:
@@ -174,7 +177,8 @@ def outline_of(file: h5py.File) -> ModelOutline:
             _calibration(file["calibration"]) if "calibration" in file else Calibration(),
             cast(Record, {name: json.loads(checked.read_text(text)[0]) for name, text in file.get("run", {}).items()}),
             _column_info(file),
-            *(checked.read(file[name]) if name in file else None for name in _OPTIONAL),
+            **{key: checked.read(file[name]) for key, name in _OPTIONAL.items() if name in file},
+            window=Window.from_json(checked.read_text(file["input/window"])[0]) if "input/window" in file else None,
         )
         _require_fitting_steps(outline.steps)
         _require_fitting(outline, [one.shape for one in _output_weights(file)], _groups(file))
@@ -259,7 +263,10 @@ def _require_fitting(outline: ModelOutline, weights_shapes: list[tuple[int, ...]
     for group in (group for group in groups if attribute(group, "activation") == RULE):
         if not np.isin(abs(group["weights"][:RULE_CONDITIONS]) - 1, np.arange(outline.steps.width)).all():
             raise ValueError("a rule tests a column that is not there")
-    optional = (outline.classes, (outline.outputs,)), (outline.input_moments, (2, outline.inputs))
+    optional = (outline.classes, (outline.outputs,)), (outline.input_moments, (2, outline.steps.inputs))
+    if window := outline.window:
+        found.append((window.width, window.future * window.row_targets))
+        wanted.append((outline.steps.inputs, outline.outputs if window.future else 0))
     if found != wanted or any(values is not None and values.shape != shape for values, shape in optional):
         raise ValueError("the shapes of its arrays do not fit together")
 

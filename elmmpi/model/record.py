@@ -66,6 +66,16 @@ class Training(TypedDict):
     warnings: list[str]
 
 
+class Forecast(TypedDict):
+    """On the judging rows."""
+
+    by_horizon: dict[str, list[float]]
+    target: int
+    coverage: float
+    example: list[list[float]]
+    """The lower bounds, a forecast of that target, and the upper bounds."""
+
+
 class TuningRecord(TypedDict):
     source: str
     rows: int
@@ -75,6 +85,7 @@ class TuningRecord(TypedDict):
     stale: Sequence[str]
     validation: str | None
     kept_apart: NotRequired[str | None]
+    forecast: NotRequired[Forecast | None]
 
 
 class Pilots(TypedDict):

@@ -247,7 +247,8 @@ class DualSolver(Solver):
                     block.rows, self._rows.chunk[done : done + len(block.skipped)], backend=hidden.backend
                 )
                 unfaded = replace(block.rows, weight=block.rows.weight / table.fades[block.file])
-                packed = np.column_stack([unfaded.x, run.encoding.encode_y(unfaded.y), unfaded.weight])
+                context = () if unfaded.context is None else (unfaded.context,)
+                packed = np.column_stack([unfaded.x, run.encoding.encode_y(unfaded.y), unfaded.weight, *context])
                 self._packed.append((span[0] + done, packed))
                 done += len(block.skipped)
 

@@ -112,10 +112,12 @@ class Tuning:
     validation: str | None = None
     kept_apart: str | None = None
     """Both as in `Search`."""
+    forecast: dict[str, Any] | None = None
+    """As the model records it."""
 
     def outdated(self) -> "Tuning":
         stale = ("calibration", "size_curve", "ridge_curve") if self.ridge_curve else ("calibration", "size_curve")
-        return replace(self, calibration=self.calibration.outdated(), stale=stale)
+        return replace(self, calibration=self.calibration.outdated(), stale=stale, forecast=None)
 
 
 @dataclass(frozen=True)
@@ -223,9 +225,12 @@ class Run:
     def signature(self) -> Signature:
         encoding = self.encoding
         column_info = replace(self.column_info, row_shape=self.column_info.row_shape or self.row_shape)
-        return Signature.of(
-            "the trained network", encoding.steps.inputs, encoding.classes, encoding.outputs, column_info
-        )
+        sizes = encoding.steps.inputs, encoding.classes, encoding.outputs
+        return Signature.of("the trained network", *sizes, column_info, encoding.window)
+
+    @property
+    def row_info(self) -> ColumnInfo:
+        return self.column_info.of_rows(self.encoding.window)
 
     @property
     def neurons(self) -> int:

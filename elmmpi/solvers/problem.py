@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 from elmmpi.model.activations import Activation
 from elmmpi.model.neurons.pilot_search import PilotCost
-from elmmpi.model.steps.convolution import Geometry
+from elmmpi.model.steps.geometry import Geometry
 from elmmpi.solvers.job import FormName, IterativeTarget
 
 

@@ -21,6 +21,7 @@ from elmmpi.data.summaries import Content
 from elmmpi.model.feed import Encoding, TargetView
 from elmmpi.model.neurons.groups import GivenNeurons, Group, extended, kind_of
 from elmmpi.model.slopes import Balance
+from elmmpi.model.steps.dilated import looks_like_signals
 from elmmpi.model.steps.input_steps import InputSteps, fit_steps
 from elmmpi.model.steps.scaling import ExplicitScale, ignored_columns
 from elmmpi.model.steps.step import StepRows, TableFacts
@@ -37,19 +38,23 @@ from elmmpi.training.files.scanning import (
 )
 from elmmpi.training.planning.sizing import possible_geometry, with_form
 from elmmpi.training.teaching import Choices, check_gradients, taught, with_gradient_weight
-from elmmpi.training.tuning.judging_rows import Grouping, Judging, NoJudges
+from elmmpi.training.tuning.grouping import NoJudges, grouping_of
+from elmmpi.training.tuning.judging_rows import Judging
 
 _MOST_TARGETS_OF_A_CATEGORY = 8
+_LEAST_STEPS_OF_A_RECORDING, _MOST_VALUES_TO_TRY_AS_RECORDINGS = 32, 2**23
 
 
 def defined(context: Context, scanned: Scanned) -> tuple[Run, FoundFiles]:
     """The run that the config asks for, and its files. It uses up the scan's sample."""
     run, found = first_run(context, scanned, extended([], context.config.network)), FoundFiles.of(scanned)
+    if window := run.encoding.window:
+        context.console.note(f"Window   {window}")
     if run.encoding.balance:
         context.console.note(f"Rows     {_kinds_of_rows(scanned)}")
     learns = any(group.learns_from_rows for group in run.groups)
     spared = run
-    if learns or "category" in run.column_info.kinds:
+    if learns or "category" in run.row_info.kinds:
         with nullcontext() if learns else suppress(NoJudges):
             spared = Judging(context, run, found).with_spared_rows()
     spared, facts = with_categories(context, spared, scanned)
@@ -86,17 +91,18 @@ def first_run(
     config, found = context.config, scanned.findings
     require_distinct(scanned.records)
     require_rows(context, scanned.records)
-    if config.data.train.group:
-        grouping = Grouping(context, tuple(scanned.records), FoundFiles.of(scanned).by_digest)
+    if config.data.is_grouped:
+        grouping = grouping_of(context, tuple(scanned.records), FoundFiles.of(scanned).by_digest)
         found.samples[0] = grouping.of_sample(found.samples[0])
     sample, inputs, row_shape = found.samples[0].start, scanned.moments, scanned.files[0].row_shape
-    column_info, ridge = signature_of(scanned.files).column_info, config.solver.ridge
-    steps, scale = given or fitted_steps(context, scanned, _facts(context, column_info, {}))
-    encoding = Encoding(steps, None, target_means(scanned.records), config.task == "multilabel")
+    signature, ridge = signature_of(scanned.files), config.solver.ridge
+    column_info, window = signature.column_info, signature.window
+    steps, scale = given or fitted_steps(context, scanned, _facts(context, column_info.of_rows(window), {}))
+    encoding = Encoding(steps, None, target_means(scanned.records), config.task == "multilabel", window=window)
     if config.data.train.derivatives:
         weight = 1.0 if config.solver.gradient_weight == "auto" else config.solver.gradient_weight
         encoding = replace(encoding, balance=Balance(np.where(inputs.constant, 0, inputs.deviation), weight))
-    is_category = np.array(column_info.kinds or ["number"]) == "category"
+    is_category = np.array(column_info.of_rows(window).kinds or ["number"]) == "category"
     ignored = ignored_columns(config.data.scale, inputs) & ~is_category
     run = Run(
         id=new_id(context),
@@ -116,7 +122,7 @@ def first_run(
         intercept=config.solver.intercept,
         ridge=ridge if isinstance(ridge, float) else 1.0,
         ridge_setting=config.solver.ridge_setting,
-        column_info=replace(column_info, takes_gaps=column_info.takes_gaps and steps.columns is not None),
+        column_info=replace(column_info, takes_gaps=column_info.takes_gaps and bool(steps.columns or window)),
         dormant=ignored,
     )
     return with_form(config, run)
@@ -124,8 +130,8 @@ def first_run(
 
 def with_categories(context: Context, run: Run, scanned: Scanned) -> tuple[Run, TableFacts | None]:
     """With steps that know them. Only the root's facts have them."""
-    if not (columns := [at for at, kind in enumerate(run.column_info.kinds) if kind == "category"]):
-        return run, _facts(context, run.column_info, {})
+    if not (columns := [at for at, kind in enumerate(run.row_info.kinds) if kind == "category"]):
+        return run, _facts(context, run.row_info, {})
     spared = [] if run.untaught == [(0, run.rows)] else run.untaught
     sample = scanned.findings.samples[0].start.without(spared)
     view = TargetView.of(run.encoding, sample, sample.total_weights, _MOST_TARGETS_OF_A_CATEGORY)
@@ -157,11 +163,12 @@ def fitted_steps(
     context: Context,
     scanned: Scanned,
     facts: TableFacts | None,
+    shape: tuple[int, ...] | None = None,
     **changes: object,
 ) -> tuple[InputSteps, str]:
-    """Those that the config asks for, with some `changes` to its keys under `data`."""
+    """Those that the config asks for, with some `changes` to its keys under `data`, and perhaps a rows' `shape`."""
     settings = context.config.data.model_copy(update=changes)
-    given_shape = context.config.image_shape if settings.convolve else None
+    given_shape = (shape or context.config.image_shape) if settings.convolve else None
     sample = scanned.findings.samples[0]
     sample = sample if settings.scale == "quantile" else sample.start  # the tails of a column need many rows
     rows = StepRows(
@@ -193,10 +200,28 @@ def _choices(context: Context, run: Run, scanned: Scanned, facts: TableFacts | N
     """For the pilots."""
     data, choices = context.config.data, {"usual": (run.encoding.steps, run.scale)}
     fitted = partial(fitted_steps, context, scanned, facts)
-    if data.convolve or run.encoding.balance or not any(group.settings.init == "auto" for group in run.groups):
+    if (
+        data.convolve
+        or run.encoding.balance
+        or run.encoding.context_width
+        or not any(group.settings.init == "auto" for group in run.groups)
+    ):
         return choices
     if data.scale == "auto":
         choices |= {"robust": fitted(scale="robust"), "quantile": fitted(scale="quantile")}
     if possible_geometry(context.config, run.row_shape) and not run.column_info.kinds:
         choices["convolved"] = fitted(convolve=True)
+    elif _may_be_recordings(context, run):
+        choices["convolved"] = fitted(run.row_shape, convolve=True)
     return choices
+
+
+def _may_be_recordings(context: Context, run: Run) -> bool:
+    """For flat rows of which the config says nothing. It is worth trying only where that costs little."""
+    config, width = context.config, run.encoding.steps.inputs
+    is_open = config.data.convolve is None and not (config.data.scale_is_given or config.data.window)
+    is_open &= not any(group.image_shape or group.init == "patches" for group in config.network)
+    is_flat = len(run.row_shape) == 1 and not run.column_info.kinds and width >= _LEAST_STEPS_OF_A_RECORDING
+    if not (is_open and is_flat and run.rows * width <= _MOST_VALUES_TO_TRY_AS_RECORDINGS):
+        return False
+    return context.team.on_root(lambda: looks_like_signals(np.nan_to_num(run.sample.x.astype(float))))

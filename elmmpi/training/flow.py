@@ -41,8 +41,9 @@ from elmmpi.training.state.history import find_checkpoint, is_done, own_state, r
 from elmmpi.training.state.saver import JobSaver
 from elmmpi.training.state.sources import Source, stored_files
 from elmmpi.training.tuning.choosing import assessed, choose_ridge, solve_for_each_target
+from elmmpi.training.tuning.grouping import NoJudges
 from elmmpi.training.tuning.judges import CrossValidationJudge, HeldOutJudge, Judge, NeedsHeldOutRows, WithoutPilotRows
-from elmmpi.training.tuning.judging_rows import Judging, NoJudges, validation_stamp
+from elmmpi.training.tuning.judging_rows import Judging, validation_stamp
 
 _MOST_RESIDUAL = 0.1
 _MOST_SETBACKS = 3

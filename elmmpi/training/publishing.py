@@ -130,7 +130,8 @@ def _outline(task: str, trained: Trained, record: Record) -> ModelOutline:
         columns,
     )
     moments = np.nan_to_num([run.inputs.mean, run.inputs.deviation])
-    return replace(outline, own_ridges=fit.ridges, novelty_bias=sketch.bias if sketch else None, input_moments=moments)
+    outline = replace(outline, own_ridges=fit.ridges, input_moments=moments, window=encoding.window)
+    return replace(outline, novelty_bias=sketch.bias if sketch else None)
 
 
 def _write_model(context: Context, checkpointer: Checkpointer, outline: ModelOutline, trained: Trained) -> None:

@@ -40,6 +40,7 @@ class EvaluationRows:
     @classmethod
     def of(cls, context: Context, entry: DataEntry, like: Signature) -> "EvaluationRows":
         entry = entry.model_copy(update={"gradient": None})  # only values are scored
+        entry = context.team.on_root(lambda: context.config.data.like_training(entry))
         files = open_entry(context.team, entry, context.config.task, like, context.config.data.missing)
         stamps = context.team.on_root(lambda: paths.stamps_of(path for file in files for path in file.paths))
         context.team.on_root(lambda: require_apart(context.model_path, stamps))
@@ -72,13 +73,14 @@ def score(
     tally, shards = Tally.empty(encoding), team.size // hidden.team.size
     pairs, step = [], -(-table.rows // _SAMPLED_ROWS)
     with context.console.meter("Score", table.rows, "rows") as report:
-        for chunk, scores in scored_chunks(team, hidden, encoding, fit.weights, fit.bias, table, [(0, table.rows)]):
+        for chunk, scores, _ in scored_chunks(team, hidden, encoding, fit.weights, fit.bias, table, [(0, table.rows)]):
             if not hidden.team.is_root:
                 continue
-            if context.config.task == "regression":
+            if context.config.task == "regression" and chunk.context is None:
                 taken = np.flatnonzero(chunk.weight > 0)[-tally.rows % step :: step]
                 pairs.append(np.stack([chunk.y[taken, :_SAMPLED_TARGETS], scores[taken, :_SAMPLED_TARGETS]]))
-            tally += Tally.of(encoding, scores, chunk.y, chunk.weight, calibration)
+            scores, y = (encoding.levelled(values, chunk.context) for values in (scores, chunk.y))
+            tally += Tally.of(encoding, scores, y, chunk.weight, calibration, chunk.context)
             report(min(tally.rows * shards, table.rows))
     team.on_root(lambda: paths.require_unchanged(rows.stamps))
     metrics = team.reduce(tally, Tally.__add__).metrics(dict(rows.content.labels)) | {
@@ -97,14 +99,15 @@ def scored_chunks(
     bias: np.ndarray,
     table: Table,
     rows: Spans,
-) -> Iterator[tuple[Chunk, np.ndarray]]:
-    """Each chunk of these rows with its scores, on the ranks of one shard. `weights` are those of a rank's block.
+) -> Iterator[tuple[Chunk, np.ndarray, np.ndarray]]:
+    """Each chunk of these rows with its scores and its places, on the ranks of one shard.
 
-    The score of a row with an operator is the operator's result.
+    `weights` are those of a rank's block. The score of a row with an operator is the operator's result.
     """
     backend, encoding = hidden.backend, replace(encoding, steps=encoding.steps.for_prediction())
     slopes, own = hidden.slopes(), backend.put(weights)
-    for chunk in paced(team, Feed(team, hidden.team, table, rows, encoding, hidden.chunk_rows).chunks(backend)):
+    feed = Feed(team, hidden.team, table, rows, encoding, hidden.chunk_rows)
+    for chunk in paced(team, feed.chunks(backend)):
         z = backend.put(chunk.z)
         if operators := encoding.operators(chunk):
             lines = slopes.lines(z, operators, backend.zeros((len(z), len(own))), None, None)
@@ -112,4 +115,8 @@ def scored_chunks(
         else:
             scores = slopes.kernel.scores(z, own)
         scores = hidden.team.sum(backend.get(scores))
-        yield chunk, np.add(scores, np.outer(operators.value, bias) if operators else bias, out=scores)
+        yield (
+            chunk,
+            np.add(scores, np.outer(operators.value, bias) if operators else bias, out=scores),
+            feed.positions(),
+        )

@@ -14,11 +14,11 @@ from elmmpi.data.table import Rows
 from elmmpi.linalg.backends.cpu import PLAIN
 from elmmpi.model.activations import RULE, rescaled_rules
 from elmmpi.model.feed import TargetView
-from elmmpi.model.neurons import rule_pilot
+from elmmpi.model.neurons import line_pilot, rule_pilot
 from elmmpi.model.neurons.boosting import boosted_rules
 from elmmpi.model.neurons.designs import Design, among_the_first_third, is_taught
 from elmmpi.model.neurons.groups import Group, GroupSettings, draw
-from elmmpi.model.neurons.pilot import PilotRows, guessed
+from elmmpi.model.neurons.pilot import PilotRows, PilotSums, guessed
 from elmmpi.model.neurons.pilot_search import MOST_THREADS, Effort, PilotSearch
 from elmmpi.model.neurons.slope_pilot import FOLDS, MOST_ROWS, NEURONS, SlopePilot, SlopeRows, SlopeSearch
 from elmmpi.model.record import Pilots, describe_pilots
@@ -30,8 +30,9 @@ from elmmpi.parallel.team import Team
 from elmmpi.solvers.job import Run
 from elmmpi.training.config.schema import Data
 from elmmpi.training.context import Context
+from elmmpi.training.tuning.judges import left_out_scores
 
-_LEAST_ROWS = 20
+_LEAST_ROWS, _MOST_ROWS_TO_LEAVE_OUT = 20, 500
 _MOST_OUTPUTS, _MOST_TARGETS_WITH_SLOPES = 32, 8
 _TELLING_MARGIN = 3.0
 _ROWS_AT_ONCE = 512
@@ -122,23 +123,38 @@ def _learn(context: Context, run: Run, settings: GroupSettings, sample: Sample, 
         sample, weight = sample[order], weight[order] / weight.max()
         view = TargetView.of(run.encoding, sample, weight, _MOST_OUTPUTS)
         y, effort = view(sample.y).astype(np.float32), Effort(len(order), run.kept_rows)
-        problems, keys = {}, sample.groups if context.config.data.train.group else None
+        problems, keys = {}, sample.groups if context.config.data.is_grouped else None
         groups = None if keys is None else np.unique(keys[len(fitted) :], return_inverse=True)[1]
         for name, (steps, _) in choices.items():
             steps = _rounded(steps)
             z = _sample_z(context.team, steps, sample)
             summary = replace(run, encoding=replace(run.encoding, steps=steps)).summary
             problems[name] = PilotRows(summary, z, y, weight, view.has_classes, effort.neurons, len(fitted), groups)
+        if has_lines := settings.activation == "auto" and bool(run.encoding.context_width):
+            whole = problems["usual"]
+            linear = context.team.on_root(partial(line_pilot.linear_map, whole))
+            problems = {"usual": line_pilot.beyond(whole, linear)}
         with single_threaded_workers(min(context.resources.threads, MOST_THREADS)) as pool:
             search = PilotSearch(context.team, pool.map, problems, settings)
             best = search.best(effort.is_thorough)
     if best is None:
-        return run, _plain(context, settings)
+        run = _with_better_steps(context, run, sample[weight > 0], weight[weight > 0], choices)
+        design, has_lines = (
+            _plain(context, settings),
+            settings.activation == "auto" and bool(run.encoding.context_width),
+        )
+        return run, replace(design, lines=line_pilot.unjudged(run.encoding.steps.width)) if has_lines else design
 
     (candidate, outcome), problem = best, problems[best[0].steps]
     steps, scale = choices[candidate.steps]
     shares, design = search.gradients(candidate, outcome).diagonal * problem.variances, candidate.design
-    if settings.activation == "auto" and steps.keep_columns and len(fitted) >= rule_pilot.LEAST_ROWS:
+    usual = search.fitted[0][1]
+    if has_lines:
+        problem, shares = whole, np.square(linear).sum(axis=1) * problem.variances
+        design, found = context.team.on_root(partial(line_pilot.with_lines, whole, design, linear))
+        plain = context.team.on_root(lambda: PilotSums(whole, whole.drawn(search.fitted[0][0].design)).outcome())
+        outcome, usual = found or guessed(whole), plain or guessed(whole)
+    elif settings.activation == "auto" and steps.keep_columns and len(fitted) >= rule_pilot.LEAST_ROWS:
         design, outcome = context.team.on_root(partial(rule_pilot.with_rules, problem, design, outcome))
     is_telling = steps.keep_columns and outcome.beats(guessed(problem), _TELLING_MARGIN)
     record = Pilots(
@@ -146,13 +162,34 @@ def _learn(context: Context, run: Run, settings: GroupSettings, sample: Sample, 
         rows=len(order),
         choice=joined(", ", f"{design}", f"scale {scale}", steps.geometry and "convolved"),
         loss=outcome.loss,
-        usual_loss=search.fitted[0][1].loss,
+        usual_loss=usual.loss,
         importance=np.bincount(steps.sources, shares / (shares.sum() or 1)).tolist() if is_telling else None,
     )
-    context.console.note(f"Pilots   {describe_pilots(record, run.column_info.inputs)}")
+    context.console.note(f"Pilots   {describe_pilots(record, run.row_info.inputs)}")
     # The root's, since each rank has scaled the metric with its own processor's rounding.
     design = context.team.broadcast(design)
     return replace(run, encoding=replace(run.encoding, steps=steps), scale=scale, pilots=dict(record)), design
+
+
+def _with_better_steps(context: Context, run: Run, sample: Sample, weight: np.ndarray, choices: Choices) -> Run:
+    """Rows that are too few for pilots can still tell whether to convolve, if each is left out in turn."""
+    if "convolved" not in choices or len(sample) > _MOST_ROWS_TO_LEAVE_OUT:
+        return run
+    y, blocks = (
+        TargetView.of(run.encoding, sample, weight, _MOST_OUTPUTS)(sample.y),
+        np.unique(sample.hashes[:, 0], return_inverse=True)[1],
+    )
+
+    def loss(name: str) -> float:
+        z = _rounded(choices[name][0]).apply(sample.x)
+        z = (z - z.mean(axis=0)) * np.sqrt(weight / weight.sum() / (z.var(axis=0).sum() or 1))[:, None]
+        scores = (left_out_scores(z @ z.T, y, weight, ridge, True, blocks)[0] for ridge in 10.0 ** np.arange(-5, 1))
+        return min(float(weight @ np.square(one - y).sum(axis=1)) for one in scores)
+
+    steps, scale = choices[
+        context.team.on_root(lambda: min(("usual", "convolved"), key=loss)) if blocks.max() > 1 else "usual"
+    ]
+    return replace(run, encoding=replace(run.encoding, steps=steps), scale=scale)
 
 
 def _plain(context: Context, settings: GroupSettings) -> Design:
@@ -244,7 +281,7 @@ def _slope_rows(run: Run, sample: Sample) -> SlopeRows | None:
 
 def _to_fit(data: Data, sample: Sample) -> np.ndarray:
     """Two thirds of the sample. The others judge the pilots."""
-    if data.train.group and sample.groups is not None:
+    if data.is_grouped and sample.groups is not None:
         return ~_judging_groups(np.unique(sample.groups, return_inverse=True)[1], sample.y)
     if data.hold_out == "last" and sample.places is not None:
         return ~among_the_first_third(np.argsort(np.argsort(-sample.places)))

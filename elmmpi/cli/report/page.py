@@ -1,6 +1,6 @@
 """One page about a model, with no script and nothing to fetch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -11,10 +11,10 @@ import yaml
 
 from elmmpi.base.wording import amount, duration
 from elmmpi.base.writing import replacing, require_output
-from elmmpi.cli.info import describe_convergence, describe_origin, judging_rows
+from elmmpi.cli.info import describe_convergence, describe_origin, judging_rows, training_remark
 from elmmpi.cli.report import plots
 from elmmpi.cli.report.markup import Markup, section, table, tag
-from elmmpi.model.metrics import FIGURES, Metrics
+from elmmpi.model.metrics import FIGURES, Metrics, shown_horizons
 from elmmpi.model.model import ModelOutline
 from elmmpi.model.model_file import read_outline
 from elmmpi.model.record import Timings, TuningRecord, leading_columns, residual_bands, without_folders
@@ -109,15 +109,18 @@ def sections(outline: ModelOutline) -> Iterator[Markup]:
     scored = next((name for name in ("test", "validation") if name in metrics), None)
     if metrics:
         yield section("Metrics", *_metrics(outline, metrics))
-    if outline.task == "regression":
+    if outline.forecasting:
+        yield section("Forecasts", tag("div", *_forecasts(outline, scored), class_="pair"))
+    elif outline.task == "regression":
         yield section("Residuals", tag("div", *_residuals(outline, scored), class_="pair"))
     elif scored:
         yield section("Classes", tag("div", *_classes(outline, metrics[scored], scored), class_="pair"))
     else:
         yield section("Classes", tag("p", "Give the config data.test or data.validation to see how each class fares."))
     pilots = outline.record.get("pilots")
-    if pilots and (leading := leading_columns(pilots, outline.input_names, _MOST_PLOTTED_COLUMNS)):
-        yield section("Columns that matter most", tag("div", *_columns(leading, outline.inputs), class_="pair"))
+    names = outline.column_info.of_rows(outline.window).inputs
+    if pilots and (leading := leading_columns(pilots, names, _MOST_PLOTTED_COLUMNS)):
+        yield section("Columns that matter most", tag("div", *_columns(leading, outline.steps.inputs), class_="pair"))
     if tuning:
         yield section("Ridge and size", tag("div", *_curves(outline, tuning), class_="pair"))
 
@@ -129,8 +132,8 @@ def _metrics(outline: ModelOutline, metrics: dict[str, Metrics]) -> Iterator[Mar
         for name, found in metrics.items()
     )
     yield table(["", "rows", *(FIGURES[key][0] for key in keys)], rows)
-    if outline.task != "regression":
-        yield tag("p", "The training fit is that of the scores against labels of 0 and 1.")
+    if remark := training_remark(outline):
+        yield tag("p", f"The training fit is that {remark}.")
 
 
 def _classes(outline: ModelOutline, metrics: Metrics, name: str) -> Iterator[Markup]:
@@ -175,10 +178,32 @@ def _residuals(outline: ModelOutline, scored: str | None) -> Iterator[Markup]:
             yield _figure(plots.coverage(sizes[:, index]), caption)
     if scored and outline.outputs > 1:
         columns = outline.record["metrics"][scored]["per_target"]
-        rows = (
-            [name, *(_shown(columns[key][at], FIGURES[key][1]) for key in columns)] for at, name in enumerate(names)
+        yield _figure(_figures("", dict(enumerate(names)), columns), f"On the {scored} rows.")
+
+
+def _forecasts(outline: ModelOutline, scored: str | None) -> Iterator[Markup]:
+    tuning, names = outline.record.get("tuning"), outline.output_names or [f"target {at}" for at in outline.targets]
+    judged, metrics = tuning.get("forecast") if tuning else None, outline.record["metrics"].get(scored or "")
+    if not (found := metrics or judged):
+        yield tag("p", "Give the config data.test or data.validation, or set solver.calibrate, to see forecasts.")
+        return
+    errors, rows = found["by_horizon"], f"the {scored} rows" if metrics or not tuning else judging_rows(tuning)
+    yield _figure(plots.horizons(errors["rmse"], errors["last_value_rmse"]), f"The error at each horizon, on {rows}.")
+    horizons = {at: at + 1 for at in shown_horizons(len(errors["rmse"]))}
+    yield _figure(_figures("horizon", horizons, errors), f"On {rows}.")
+    if judged:
+        caption = (
+            f"{names[judged['target']]}: the last forecast that was judged, with a usual {judged['coverage']:.0%} "
+            "interval. The steps themselves are not shown, since a model holds none."
         )
-        yield _figure(table(["", *(FIGURES[key][0] for key in columns)], rows), f"On the {scored} rows.")
+        yield _figure(plots.forecast(*judged["example"]), caption)
+    if metrics and len(names) > 1:
+        yield _figure(_figures("", dict(enumerate(names)), metrics["per_target"]), f"On {rows}, over all horizons.")
+
+
+def _figures(title: str, names: Mapping[int, object], columns: Mapping[str, Sequence[float | None]]) -> Markup:
+    rows = ([name, *(_shown(columns[key][at], FIGURES[key][1]) for key in columns)] for at, name in names.items())
+    return table([title, *(FIGURES[key][0] for key in columns)], rows)
 
 
 def _columns(leading: list[tuple[str, float]], inputs: int) -> Iterator[Markup]:
@@ -197,7 +222,11 @@ def _curves(outline: ModelOutline, tuning: TuningRecord) -> Iterator[Markup]:
     if curve := tuning["ridge_curve"]:
         yield _figure(plots.ridge_curve(curve, outline.ridge), caption("ridge_curve", "The ridges that were tried,"))
     if outline.own_ridges is not None:
-        rows = zip(outline.output_names or range(outline.outputs), (f"{one:g}" for one in outline.ridges), strict=True)
+        rows = zip(
+            range(outline.outputs) if outline.forecasting else outline.targets,
+            (f"{one:g}" for one in outline.ridges),
+            strict=True,
+        )
         yield _figure(table(["target", "ridge"], map(list, rows), "confusion"), "The plot marks the median of these.")
     yield _figure(plots.size_curve(tuning["size_curve"]), caption("size_curve", "The network's first neurons alone,"))
 

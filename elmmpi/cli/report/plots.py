@@ -56,6 +56,24 @@ def coverage(sizes: np.ndarray) -> Markup:
     return _image(axes, "The share of rows with a residual up to each size")
 
 
+def horizons(errors: Sequence[float], of_the_last_value: Sequence[float]) -> Markup:
+    axes, ahead = _axes("steps ahead", "RMSE"), range(1, len(errors) + 1)
+    axes.plot(ahead, errors, ".-", color=_BLUE, label="the model")
+    axes.plot(ahead, of_the_last_value, ".--", color=_GREY, label="the last value, repeated")
+    axes.set_ylim(bottom=0)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.legend(frameon=False)
+    return _image(axes, "The error by horizon")
+
+
+def forecast(lower: Sequence[float], middle: Sequence[float], upper: Sequence[float]) -> Markup:
+    axes, ahead = _axes("steps ahead", "forecast"), np.arange(1, len(middle) + 1)
+    axes.stairs(upper, np.arange(len(middle) + 1) + 0.5, baseline=lower, fill=True, color=_BLUE, alpha=0.2)
+    axes.plot(ahead, middle, ".-", color=_BLUE)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    return _image(axes, "A forecast with its interval")
+
+
 def importance(shares: Sequence[float]) -> Markup:
     """From the largest down. The bars have numbers, and a table beside them has the names."""
     axes, places = _axes("share", "place"), range(1, len(shares) + 1)

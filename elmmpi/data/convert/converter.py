@@ -86,6 +86,14 @@ class Converter:
     def carried(self) -> list[str]:
         return list(self._sheets[0][1].carried)
 
+    def carry(self, name: str, is_needed: bool) -> None:
+        """That column too, where a table has it."""
+        for at, (sheet, places) in enumerate(self._sheets):
+            if is_needed or match_names([name], sheet.names or ()):
+                place = match_names([name], sheet.names or ()).get(name)
+                carried = places.carried | {name: find_column(sheet, name) if place is None else place}
+                self._sheets[at] = sheet, replace(places, carried=carried)
+
     def write(self, path: Path, split: Split | None = None) -> dict[str, int]:
         """The rows in each part. The first rows mostly show what a column is, and then the files are read once."""
         while True:

@@ -92,6 +92,11 @@ class Frame:
         return list(dict.fromkeys(one for columns in self.parts for one in (columns.stored, columns.mask) if one))
 
     @property
+    def sources(self) -> list[tuple[str, str, int]]:
+        """Where each column is stored."""
+        return [(one.stored.path, one.path, at) for one in self.parts for at in one.taken or range(one.width)]
+
+    @property
     def title(self) -> str:
         return self.table or listing(dict.fromkeys(columns.path for columns in self.parts))
 

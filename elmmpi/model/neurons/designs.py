@@ -48,6 +48,24 @@ class Metric:
 
 
 @dataclass(frozen=True)
+class Lines:
+    """Linear neurons: one along each of the (d, r) directions, and then one for each column, from the last back."""
+
+    directions: np.ndarray
+    share: float
+    height: float
+    """Both as for rules."""
+
+    def __len__(self) -> int:
+        return sum(self.directions.shape)
+
+    def weights(self, start: int, stop: int) -> np.ndarray:
+        (width, count), numbers = self.directions.shape, np.arange(start, stop)
+        of_columns = np.arange(width)[:, None] == width + count - 1 - numbers[numbers >= count]
+        return self.height * np.hstack([self.directions[:, start:stop], of_columns])
+
+
+@dataclass(frozen=True)
 class Design:
     """As the config states it, or as `init: auto` has learnt it."""
 
@@ -69,17 +87,29 @@ class Design:
     """That share of the neurons is rules, until those run out. Their height gives them a ridge of their own."""
     rules: np.ndarray | None = None
     """Their weights. Each group boosts its own, with its seed."""
+    lines: Lines | None = None
+    """In place of rules, for a forecast."""
+
+    @property
+    def mixed_in(self) -> tuple[str, float, int]:
+        """The activation of the rules or the lines, their share, and how many there are."""
+        if self.lines:
+            return "linear", self.lines.share, len(self.lines)
+        return RULE, self.rule_share, 0 if self.rules is None or self.activation == RULE else self.rules.shape[1]
 
     def to_json(self) -> dict[str, Any]:
         parts = vars(self.metric).items() if self.metric else ()
         metric = {key: part.tolist() for key, part in parts if part is not None} or None
         rules = None if self.rules is None else b64encode(zlib.compress(self.rules.astype("<f8").tobytes())).decode()
-        return vars(self) | {"metric": metric, "rules": rules}
+        lines = self.lines and vars(self.lines) | {"directions": self.lines.directions.tolist()}
+        return vars(self) | {"metric": metric, "rules": rules, "lines": lines}
 
     @classmethod
     def from_json(cls, plain: dict[str, Any]) -> "Design":
         metric = plain["metric"] and Metric(**{key: np.array(part) for key, part in plain["metric"].items()})
         design = replace(cls(**plain), metric=metric, image_shape=plain["image_shape"] and tuple(plain["image_shape"]))
+        if lines := plain.get("lines"):
+            design = replace(design, lines=Lines(**lines | {"directions": np.array(lines["directions"])}))
         if plain.get("rules") is None:
             return design
         rules = np.frombuffer(zlib.decompress(b64decode(plain["rules"])), "<f8")
@@ -94,6 +124,8 @@ class Design:
             kind = learnt if self.is_learnt or self.taught_up_to else "even columns"
         sparse = self.sparse_share and f"{self.sparse_share:.0%} on at most {counted(self.sparse_columns, 'column')}"
         rules = f" with {self.rule_share:.0%} rules" if self.rule_share else ""
+        if self.lines:
+            rules = f" beside {len(self.lines):,} linear neurons" + (", which do most" if self.lines.share == 1 else "")
         return f"{self.activation} ({joined(', ', kind, self.gain != 1 and f'gain {self.gain:.2g}', sparse)}){rules}"
 
 

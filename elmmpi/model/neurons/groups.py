@@ -100,23 +100,27 @@ class Group:
         return self.settings.neurons
 
     def stretches(self) -> Iterator[tuple[str, Span]]:
-        """Of like neurons. Rules end each stretch that doubles the group, so that any size has about their share."""
+        """Of like neurons. Rules or lines end each stretch that doubles the group, so all sizes have their share."""
         design, start = self.design, 0
-        left = 0 if design.rules is None or design.activation == RULE else design.rules.shape[1]
+        name, share, left = design.mixed_in
         while left and start < self.size:
-            length = max(start, BATCH)
-            first = start + round((1 - design.rule_share) * length)
+            length = max(start, BATCH) if share < 1 else left
+            first = start + round((1 - share) * length)
             stop = min(start + length, first + left)
-            yield design.activation, (start, min(first, self.size))
+            if start < first:
+                yield design.activation, (start, min(first, self.size))
             if first < self.size:
-                yield RULE, (first, min(stop, self.size))
+                yield name, (first, min(stop, self.size))
             start, left = stop, left - (stop - first)
         if start < self.size:
             yield design.activation, (start, self.size)
 
     def parts(self) -> list["Group"]:
         """A group for each stretch, from which no neurons can be drawn."""
-        designs = (self.learnt and replace(self.learnt, activation=name, rules=None) for name, _ in self.stretches())
+        designs = (
+            self.learnt and replace(self.learnt, activation=name, rules=None, lines=None)
+            for name, _ in self.stretches()
+        )
         sizes = (stop - start for _, (start, stop) in self.stretches())
         return [replace(self.resized(size), learnt=design) for design, size in zip(designs, sizes, strict=True)]
 
@@ -173,16 +177,20 @@ def draw(group: Group, start: int, stop: int, summary: DataSummary) -> Layer:
     """Neurons start to stop of a group."""
     if isinstance(group.settings.init, GivenNeurons):
         return Layer((read_neurons(group.settings, slice(start, stop), len(summary.ignored)),))
-    parts, rules_before = [], 0
+    parts, before, lines = [], 0, group.design.lines
     for activation, (low, high) in group.stretches():
+        is_mixed_in = activation == group.design.mixed_in[0]
         for first, last in spans.within([(start, stop)], low, high):
-            if activation == RULE:
-                parts.append(_rules(group, rules_before + first - low, rules_before + last - low))
+            if is_mixed_in and lines:
+                weights = lines.weights(before + first - low, before + last - low) * ~summary.ignored[:, None]
+                parts.append(Neurons(activation, weights, np.zeros(last - first)))
+            elif is_mixed_in:
+                parts.append(_rules(group, before + first - low, before + last - low))
             else:
                 drawn = _of_batches(partial(_batch, group, summary), first, last)
                 drawn[:, :-1][:, summary.ignored] = 0
                 parts.append(Neurons(activation, drawn[:, :-1].T, drawn[:, -1].copy()))
-        rules_before += high - low if activation == RULE else 0
+        before += high - low if is_mixed_in else 0
     return Layer(tuple(parts))
 
 

@@ -122,8 +122,10 @@ class PilotSums:
     """Those of a layer, from which networks of some of its neurons can be solved."""
 
     @np.errstate(all="ignore")
-    def __init__(self, problem: PilotRows, layer: Layer) -> None:
+    def __init__(self, problem: PilotRows, layer: Layer, columns: slice = slice(0)) -> None:
+        """Those `columns` of z stand before the layer's outputs, as linear neurons."""
         fitted, weight, h = problem.fitted, problem.weight, problem.outputs(layer)
+        h = np.hstack([problem.z[:, columns], h]) if columns != slice(0) else h
         share = (weight[fitted] / weight[fitted].sum()).astype(np.float32)
         h -= share @ h[fitted]
         h[fitted] *= np.sqrt(share)[:, None]

@@ -1,11 +1,14 @@
 """Writing a model as ONNX, and holding the file against the model before it is put in place."""
 
 import json
+import math
 import os
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,9 +18,12 @@ from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import Lines, amount, joined, listing
 from elmmpi.base.writing import replacing, require_output, writing
+from elmmpi.data.kinds import codes_of
+from elmmpi.data.table import Rows
 from elmmpi.model.activations import Neurons, is_radial, rescaled_rules
 from elmmpi.model.model import ModelOutline
-from elmmpi.model.serving.graph import PRODUCER, Graph, Signature, decided, graph_inputs, hidden, inside
+from elmmpi.model.serving import window_graph
+from elmmpi.model.serving.graph import OUTPUTS, PRODUCER, Graph, Signature, decided, hidden, inside
 from elmmpi.model.serving.predict import Scorer, open_scorer
 from elmmpi.model.steps.input_steps import InputSteps
 from elmmpi.parallel.console import Console
@@ -41,7 +47,11 @@ def export(model_path: Path, out: Path, double: bool) -> Lines:
     ):
         model, x = scorer.model, _probe_rows(scorer)
         rounded = np.where(np.array(model.column_info.kinds or ["number"]) == "number", x.astype(np.float32), x)
-        input_dtype = np.float64 if double or _needs_double(model.steps, x, rounded) else np.float32
+        input_dtype = (
+            np.float64
+            if double or _needs_double(model.steps, _rows(model, x).x, _rows(model, rounded).x)
+            else np.float32
+        )
         x = rounded if input_dtype is np.float32 else x
         graph, data = Path(folder, "graph.onnx"), Path(folder, f"{out.name}.data")
         for sum_dtype in dict.fromkeys([dtype, np.float64]):
@@ -86,14 +96,16 @@ def _write(
     The graph measures z from the middle of the rows `x`, so that its products do not cancel if that lies far from 0.
     """
     model, own = scorer.model, scorer.model.steps.scaling
-    middle = own.offset + own.scale * np.median(model.steps.apply(x), axis=0)
-    step_dtype = np.float64 if model.steps.columns or _has_rules(scorer) else input_dtype
+    middle = own.offset + own.scale * np.median(model.steps.apply(_rows(model, x).x), axis=0)
+    step_dtype = np.float64 if model.steps.columns or model.window or _has_rules(scorer) else input_dtype
     offset = middle.astype(step_dtype)
     steps, origin = InputSteps((*model.steps.earlier, replace(own, offset=offset))), (offset - own.offset) / own.scale
     values = model.neurons * (steps.width + 1 + model.outputs * (1 if sum_dtype is dtype else 2))
     values += 3 * sum(part.size for step in steps.earlier for part in step.arrays.values())
     node = Graph(data if values * np.dtype(dtype).itemsize > _MOST_BYTES_INSIDE else None)
-    raw, inputs = graph_inputs(node, model, input_dtype)
+    raw, inputs = _graph_inputs(node, model, input_dtype)
+    if model.window:
+        raw, level = window_graph.window_rows(node, raw, model.window, model.column_info.takes_gaps)
     z = node.cast(exact := steps.onnx(node, node.cast(raw, step_dtype), step_dtype), dtype)
     scores: str | np.ndarray = model.bias.astype(sum_dtype)
     for layer, weights in scorer.blocks():
@@ -102,13 +114,46 @@ def _write(
         scores = node(
             "Add", node("MatMul", node.cast(h, sum_dtype), weights[:, : model.outputs].astype(sum_dtype)), scores
         )
-    outputs = decided(node, exact if model.column_info.takes_gaps else raw, node.cast(str(scores), dtype), model, dtype)
+    checked = exact if model.column_info.takes_gaps else raw
+    if window := model.forecasting:
+        scores = window_graph.forecast(node, node.cast(str(scores), np.float64), level, window)
+        checked = node("Reshape", raw, node.ints(-1, window.lanes * window.width))
+    outputs = decided(node, checked, node.cast(str(scores), dtype), model, dtype)
     classes = None if model.classes is None else model.classes.tolist()
     lists = {"input_names": model.input_names, "output_names": model.output_names, "classes": classes}
     lists["row_shape"] = model.column_info.row_shape
     notes = {name: json.dumps(values, ensure_ascii=False) for name, values in lists.items() if values}
     node.save(path, inputs, outputs, notes | {"task": model.task})
     return inputs, outputs
+
+
+def _graph_inputs(node: Graph, model: ModelOutline, dtype: type) -> tuple[str, Signature]:
+    """The graph's inputs, and their (rows, d) or (rows, past, d) values in float64. Numbers come in that type."""
+    window, past = model.window, [model.window.past] if model.window else []
+    if not model.column_info.kinds:
+        return node.cast("X", np.float64), {"X": (dtype, [*past, model.inputs])}
+    words = model.steps.columns.categories() if model.steps.columns else {}
+    inputs, parts, taken = dict[str, tuple[Any, Sequence[int]]](), [], {*OUTPUTS, *(model.input_names or ())}
+    for at, column in enumerate(model.recipe.of("input")):
+        name = column.name
+        while (name in taken and name != column.name) or name in ("", *OUTPUTS):
+            name += "_"
+        inputs[name] = {"number": dtype, "category": str}.get(column.kind, np.float64), past or [1]
+        if at not in (dict(window.categories) if window else words):
+            parts.append(node.cast(name, np.float64))
+        elif window:
+            parts.append(window_graph.word_number(node, name, dict(window.categories)[at]))
+        else:
+            assert model.steps.columns
+            parts.append(model.steps.columns.onnx_places(node, name, at, words[at]))
+    parts = [node("Unsqueeze", part, node.ints(2)) for part in parts] if window else parts
+    return node("Concat", *parts, axis=-1), inputs
+
+
+def _rows(model: ModelOutline, x: np.ndarray) -> Rows:
+    """The network's, for those of the graph."""
+    x, weight = x.astype(float), np.ones(len(x))
+    return model.window.rows(x, None, weight, fills=False) if model.window else Rows(x, None, weight)
 
 
 def _has_rules(scorer: Scorer) -> bool:
@@ -126,7 +171,10 @@ def _measured_from(origin: np.ndarray, neurons: Neurons) -> Neurons:
 def _probe_rows(scorer: Scorer) -> np.ndarray:
     """A model holds no rows. These have about the range of each column, as far as the model knows it."""
     random, model = np.random.default_rng(0), scorer.model
-    normal = random.standard_normal((min(max(_PROBE_VALUES // model.inputs, 2), _PROBE_ROWS), model.inputs))
+    shape = (model.window.past, model.inputs) if model.window else (model.inputs,)
+    normal = random.standard_normal((min(max(_PROBE_VALUES // math.prod(shape), 2), _PROBE_ROWS), *shape))
+    if model.window and model.input_moments is not None:
+        return window_graph.made_up_windows(model.window, normal, model.input_moments[1])
     if (rows := model.steps.steps[0].made_up_rows(normal, model.input_moments)) is not None:
         return rows
     groups = (neurons for layer, _ in scorer.blocks() for neurons in layer.groups)
@@ -149,14 +197,25 @@ def _error(scorer: Scorer, path: Path, x: np.ndarray, inputs: Signature) -> floa
     fed, pieces = _as_inputs(scorer.model, x, inputs), spans.pieces([(0, len(x))], _rows_at_once(scorer))
     parts = ({name: values[start:stop] for name, values in fed.items()} for start, stop in pieces)
     found = np.vstack([np.asarray(evaluator.run(["scores"], part))[0] for part in parts])
-    wanted = scorer.outputs([x.astype(float)], map, probed=slice(0))[0]
+    rows = _rows(scorer.model, x)
+    wanted = scorer.outputs([rows.x], map, probed=slice(0))[0]
     size = np.maximum(abs(wanted - np.median(wanted, axis=0)), _spread(scorer.model, wanted))
+    if window := scorer.model.forecasting:
+        size = (window.by_steps(size) * (window.units or 1)).reshape(len(x), -1)
+        wanted = scorer.model.own_scores(window.levelled(wanted, rows.context))
     return float((abs(found - wanted) / np.where(size > 0, size, 1)).max())
 
 
 def _as_inputs(model: ModelOutline, x: np.ndarray, inputs: Signature) -> dict[str, np.ndarray]:
-    if not (model.column_info.kinds and (step := model.steps.columns)):
+    if not model.column_info.kinds:
         return {"X": x.astype(inputs["X"][0])}
+    if model.window:
+        known = {at: dict(zip(codes_of(own).tolist(), own, strict=True)) for at, own in model.window.categories}
+        cells = {at: np.vectorize(own.get, [object])(x[..., at], "never seen") for at, own in known.items()}
+        columns = enumerate(inputs.items())
+        return {name: cells[at] if at in cells else x[..., at].astype(dtype) for at, (name, (dtype, _)) in columns}
+    step = model.steps.columns
+    assert step
     words, places = np.array([*chain(*step.categories().values()), "never seen"], object), dict(step.places(x))
     return {
         name: (words[places[at]] if at in places else x[:, at].astype(dtype))[:, None]
@@ -165,10 +224,11 @@ def _as_inputs(model: ModelOutline, x: np.ndarray, inputs: Signature) -> dict[st
 
 
 def _described(inputs: Signature) -> str:
+    shape = " × ".join(f"{size:,}" for size in next(iter(inputs.values()))[1])
     if len(inputs) == 1 and "X" in inputs and inputs["X"][0] is not str:
-        return f"X: rows × {inputs['X'][1][0]:,} raw values in {np.dtype(inputs['X'][0])}"
+        return f"X: rows × {shape} raw values in {np.dtype(inputs['X'][0])}"
     types = {name: "string" if dtype is str else np.dtype(dtype) for name, (dtype, _) in inputs.items()}
-    return f"rows × 1 for each of {listing((f'{name} ({dtype})' for name, dtype in types.items()), 100)}"
+    return f"rows × {shape} for each of {listing((f'{name} ({dtype})' for name, dtype in types.items()), 100)}"
 
 
 def _rows_at_once(scorer: Scorer) -> int:
@@ -178,7 +238,7 @@ def _rows_at_once(scorer: Scorer) -> int:
         len(neurons) if not neurons.are_rules and neurons.function.is_of_products else neurons.weights.size
         for neurons in groups
     )
-    return max(_CHECKED_VALUES // values, 1)
+    return max(_CHECKED_VALUES // (values * scorer.model.lanes), 1)
 
 
 def _spread(model: ModelOutline, scores: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from elmmpi.model.serving.outputs import no_prediction
 
 PRODUCER = "elmmpi"
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
-_OUTPUTS = ("scores", "prediction", "probabilities")
+OUTPUTS = ("scores", "prediction", "probabilities")
 _LEAST_BYTES_OUTSIDE, _PAGE_BYTES = 1024, 2**16
 Signature = Mapping[str, tuple[Any, Sequence[int]]]
 """By name: the dtype, and the shape without the axis of the rows."""
@@ -92,22 +92,6 @@ def _type_of(dtype: Any) -> int:
     return onnx.TensorProto.STRING if np.dtype(dtype).kind == "U" else helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def graph_inputs(node: Graph, model: ModelOutline, dtype: DTypeLike) -> tuple[str, Signature]:
-    """The graph's inputs, and their (rows, d) values in float64. Numbers come in that type."""
-    if not model.column_info.kinds:
-        return node.cast("X", np.float64), {"X": (dtype, [model.inputs])}
-    step, inputs, parts = model.steps.columns, dict[str, tuple[Any, Sequence[int]]](), []
-    assert step
-    words, taken = step.categories(), {*_OUTPUTS, *(model.input_names or ())}
-    for at, column in enumerate(model.recipe.of("input")):
-        name = column.name
-        while (name in taken and name != column.name) or name in ("", *_OUTPUTS):
-            name += "_"
-        inputs[name] = {"number": dtype, "category": str}.get(column.kind, np.float64), [1]
-        parts.append(step.onnx_places(node, name, at, words[at]) if at in words else node.cast(name, np.float64))
-    return node("Concat", *parts, axis=1), inputs
-
-
 def inside(node: Graph, z: str, rules: Neurons, dtype: DTypeLike) -> str:
     """The outputs of rules. z is in float64, so that a row falls on the same side of a bound as in the model."""
     tests = (
@@ -168,6 +152,9 @@ def decided(node: Graph, x: str, scores: str, model: ModelOutline, dtype: DTypeL
         node("Sigmoid", node("Mul", node("Sub", scores, threshold), sharpness), name="probabilities")
         return {"scores": every, "prediction": (np.int8, [model.outputs]), "probabilities": every}
     shape = [model.outputs] if model.outputs > 1 else []
+    if window := model.forecasting:
+        shape = [window.future, len(window.targets)][: 1 + (len(window.targets) > 1)]
+        every = dtype, [model.outputs * model.lanes]
     node("Identity", node.reshaped(scores, *shape), name="prediction")
     return {"scores": every, "prediction": (dtype, shape)}
 

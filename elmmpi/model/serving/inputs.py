@@ -1,28 +1,32 @@
 """The rows that a model is applied to: HDF5 files in place, and other tables through a temporary conversion."""
 
+import posixpath
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
 
 from elmmpi.base import paths
 from elmmpi.base.errors import InputError, needing_extra
+from elmmpi.base.spans import Spans
 from elmmpi.base.wording import joined, listing
 from elmmpi.base.writing import writing
 from elmmpi.data.convert.options import Conversion, Like, Policy, TextOptions
 from elmmpi.data.data_file import DataFile, require_complete
-from elmmpi.data.entries import DataEntry, open_entry
+from elmmpi.data.entries import DataEntry, open_entry, with_group
 from elmmpi.data.hdf5.datasets import RECIPE, path_beside, read_words, side_by_side
 from elmmpi.data.hdf5.decoding import read_list
 from elmmpi.data.hdf5.opening import attribute, open_file
 from elmmpi.data.hdf5.tables import open_table, tables
 from elmmpi.data.recipe import Recipe
+from elmmpi.data.series.window import Window
+from elmmpi.data.series.windowed_file import WindowedFile, remarks_on, steps_of
 from elmmpi.data.signature import Signature
 from elmmpi.data.table import Reader, Table
 from elmmpi.model.model import ModelOutline
@@ -40,11 +44,15 @@ class DataChoice:
     tables: Conversion
     keys: dict[str, Any]
     """Of a data entry. Those that are None take their values from the model's training."""
+    last: bool = False
+    """Whether only the last step of each series is wanted."""
 
 
 @dataclass(frozen=True)
 class Inputs:
     table: Table
+    rows: Spans
+    """Those of the table that are wanted."""
     files: list[DataFile]
     kept: Sequence[str]
     """The names of the columns to pass on."""
@@ -63,14 +71,18 @@ def open_inputs(
         raise InputError("The name of a file, dataset or column is empty.")
     stamps = team.on_root(lambda: paths.stamps_of(paths.table_files(patterns)))
     first = next(iter(stamps))
+    if not model.window and (data.last or data.keys.get("group")):
+        raise InputError(f"--{'last' if data.last else 'group'} is for series, but {origin} has no data.window.")
     temporary = team.broadcast(scratch / f".elmmpi-{secrets.token_hex(4)}.partial")
     try:
         if team.on_root(lambda: _is_hdf5(first)):
             entry = team.on_root(lambda: _entry(model, data, first))
         else:
             kept = team.on_root(lambda: _convert(model, data, labelled, temporary))
-            entry = DataEntry(file=(str(temporary),), transposed=False)
-        like = Signature.of(f"the model {origin}", model.inputs, model.classes, model.outputs, model.column_info)
+            entry = DataEntry(file=(str(temporary),), transposed=False, group=data.keys.get("group"))
+        entry = team.on_root(lambda: with_group(entry, model.group if model.window else None))
+        sizes = model.inputs, model.classes, model.outputs
+        like = Signature.of(f"the model {origin}", *sizes, model.column_info, _window_for(model, entry, temporary))
         missing = data.tables.policy.missing
         if missing == "fill" and not model.column_info.takes_gaps:
             raise InputError(f"{origin} cannot fill gaps, because it was not trained with data.missing: fill.")
@@ -80,15 +92,43 @@ def open_inputs(
         if not is_converted:
             Console(team.is_root).note(f"Read     {_reading(files)}")
             stamps = team.on_root(lambda: paths.stamps_of(path for file in files for path in file.paths)) | stamps
-        yield Inputs(Table(files, missing == "skip" or is_converted), files, kept, stamps)
+        table = Table(files, missing == "skip" or is_converted)
+        if model.window:
+            yield _of_series(team, cast(list[WindowedFile], files), kept, stamps, data.last, is_converted)
+        else:
+            yield Inputs(table, [(0, table.rows)], files, kept, stamps)
     finally:
         if team.is_root:
             temporary.unlink(missing_ok=True)
 
 
+def _window_for(model: ModelOutline, entry: DataEntry, temporary: Path) -> Window | None:
+    """In a converted table, the targets that are channels have become inputs."""
+    window = model.window
+    if window and window.future and min(window.targets) >= 0 and entry.file == (str(temporary),):
+        return replace(window, reads_y=False)
+    return window
+
+
+def _of_series(
+    team: Team, files: list[WindowedFile], kept: Sequence[str], stamps: dict[str, str], last: bool, is_converted: bool
+) -> Inputs:
+    console, ends = Console(team.is_root), [file.series.edges[1:] for file in files if file.rows]
+    by = f" by {posixpath.basename(files[0].group.title)}" if files[0].group.parts else ", one in each file"
+    console.note(f"Series   {sum(map(len, ends)):,}{by}")
+    for remark in remarks_on(files):
+        console.warn(remark.replace(files[0].path, "The table") if is_converted else remark)
+    files = [replace(file, skips=file.skips or is_converted) for file in files if file.rows]
+    table = Table(files, skip_missing=True)
+    table.block_rows = -(-table.block_rows // files[0].window.lanes) * files[0].window.lanes
+    of_files = zip(files, ends, table.edges, strict=False)
+    rows = [(at + a, at + b) for file, own, at in of_files for a, b in file.rows_between(own - 1, own)]
+    return Inputs(table, rows if last else [(0, table.rows)], list(files), kept, stamps)
+
+
 def kept_columns(inputs: Inputs) -> list[dict[str, DataFile]]:
     """Checked in all files before any row is read."""
-    return [{name: _kept(file, name) for name in inputs.kept} for file in inputs.files]
+    return [{name: _kept(steps_of(file), name) for name in inputs.kept} for file in inputs.files]
 
 
 class KeptColumns(ExitStack):
@@ -151,14 +191,18 @@ def _convert(model: ModelOutline, data: DataChoice, labelled: bool, temporary: P
         from elmmpi.data.convert.converter import Converter
     if odd := [key for key in ("x", "table", "weight", "transposed") if data.keys.get(key) is not None]:
         raise InputError(f"--{odd[0]} is for HDF5 files. A table's inputs are found by their names or their order.")
+    labelled = labelled and not (model.forecasting and min(model.forecasting.targets) >= 0)
     converter = Converter(data.tables, model.recipe, wants_targets=labelled)
+    kept = converter.carried if data.tables.choices.keep else []
+    if model.window and (group := data.keys.get("group") or model.group):
+        converter.carry(group, is_needed=bool(data.keys.get("group")))
     for label, text in converter.readings():
         Console(speaks=True).note(f"{label:8} {text}")
     if labelled and not converter.has_targets:
         raise InputError(f"{data.tables.files[0]} has no target to evaluate against. Name its column with --y.")
     with writing(temporary):
         converter.write_for_a_model(temporary)
-    return converter.carried if data.tables.choices.keep else []
+    return kept
 
 
 def _kept(data: DataFile, name: str) -> DataFile:
@@ -192,8 +236,4 @@ def like_of(path: Path) -> Like:
         if not is_model(file):
             raise InputError(f"--like {path} is neither a file that convert wrote nor a model.")
     model = read_outline(path)
-    return Like(
-        path,
-        model.recipe,
-        model.record.get("config", {}).get("data", {}).get("train", {}).get("group") or "",
-    )
+    return Like(path, model.table_recipe, model.group or "")

@@ -65,7 +65,7 @@ class Extras:
             )
         if self.novelty:
             model.require_novelty()
-            found["novelty"] = novelty
+            found["novelty"] = model.own_novelty(novelty)
         return found
 
 
@@ -114,8 +114,9 @@ class _Hdf5:
         self, scores: np.ndarray, novelty: np.ndarray, gradient: np.ndarray | None, kept: Kept
     ) -> dict[str, np.ndarray]:
         """The rows of each dataset."""
-        decided, skipped = self.model.decide(scores), np.isnan(scores[:, 0])
-        found = {"prediction": decided, "scores": scores} | self.extras.columns(self.model, scores, novelty)
+        decided, own = self.model.decide(scores), self.model.own_scores(scores)
+        skipped = np.isnan(own).any(axis=1)
+        found = {"prediction": decided, "scores": own} | self.extras.columns(self.model, scores, novelty)
         if gradient is not None:
             found["gradient"] = gradient[:, 0] if self.model.outputs == 1 else gradient
         if skipped.any():
@@ -152,17 +153,24 @@ def no_prediction(dtype: np.dtype) -> object:
     return np.nan if dtype.kind == "f" else ""
 
 
+def _outputs_named(model: ModelOutline) -> list[str | int]:
+    if not (window := model.forecasting):
+        return model.targets
+    starts = [f"{name}_" for name in model.targets] if len(window.targets) > 1 else [""]
+    return [f"{start}{ahead}" for ahead in range(1, window.future + 1) for start in starts]
+
+
 class _Csv:
     """What it prepares is the lines, and the first text that it has marked so far."""
 
     def __init__(self, model: ModelOutline, extras: Extras, kept: Sequence[str], delimiter: str) -> None:
         self._model, self._extras, self._delimiter = model, extras, delimiter
         self._first_marked: str | None = None
-        classes = model.output_names or range(model.outputs) if model.classes is None else model.classes.tolist()
+        classes = _outputs_named(model) if model.classes is None else model.classes.tolist()
         labels = [int(label) if isinstance(label, float) else label for label in classes]
         self._labels = self._marked(() if model.classes is None else labels, would_change)
         self._header = list(self._marked(dict.fromkeys(kept), would_lose))
-        for name, values in self._columns(np.zeros((1, model.outputs)), np.ones(1)).items():
+        for name, values in self._columns(np.zeros((model.lanes, model.outputs)), np.ones(model.lanes)).items():
             self._header += [f"{name}_{label}" for label in labels] if values.ndim > 1 else [name]
         starts = [f"gradient_{label}" for label in labels] if model.outputs > 1 else ["gradient"]
         if extras.gradient:
@@ -173,7 +181,7 @@ class _Csv:
     ) -> tuple[str, str | None]:
         slopes = () if gradient is None else tuple(gradient.swapaxes(0, 1))
         cells = np.column_stack([part.astype(object) for part in (*self._columns(scores, novelty).values(), *slopes)])
-        cells[np.isnan(scores[:, 0])] = ""
+        cells[np.isnan(self._model.own_scores(scores)).any(axis=1)] = ""
         passed_on = [self._marked(values.tolist(), would_lose) for values in kept.values()]
         return self._lines(np.column_stack([*passed_on, cells]).tolist()), self._first_marked
 
@@ -200,7 +208,8 @@ class _Csv:
         model, extras = self._model, self._extras.columns(self._model, scores, novelty)
         found = {"prediction": model.decide(scores) if model.classes is None else self._labels[scores.argmax(axis=1)]}
         found |= {} if model.task == "regression" else {"score": scores}
-        return found | {_SINGULAR.get(name, name): values for name, values in extras.items()}
+        found |= {_SINGULAR.get(name, name): values for name, values in extras.items()}
+        return {name: values.reshape(len(values), -1) if values.ndim > 2 else values for name, values in found.items()}
 
     def _lines(self, rows: list[list[object]]) -> str:
         csv.writer(text := io.StringIO(), delimiter=self._delimiter).writerows(rows)

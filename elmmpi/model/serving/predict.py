@@ -17,7 +17,7 @@ from elmmpi.base.wording import counted, listing
 from elmmpi.base.writing import replacing, require_apart, require_output
 from elmmpi.data.hdf5.opening import open_file
 from elmmpi.data.labels import MOST_CLASSES, Label
-from elmmpi.data.table import Block, read_ahead
+from elmmpi.data.table import Block, read_ahead, stacked
 from elmmpi.linalg.backends.cpu import PLAIN, Array, Backend, ThreadMap
 from elmmpi.linalg.backends.devices import open_backend
 from elmmpi.model.activations import Layer
@@ -129,7 +129,7 @@ def predict(team: Team, model_path: Path, data: DataChoice, out: Path, extras: E
     require_known_format(out)
     with open_scorer(team, model_path, device) as scorer:
         model = scorer.model
-        columns = extras.columns(model, np.zeros((1, model.outputs)), np.ones(1))
+        columns = extras.columns(model, np.zeros((model.lanes, model.outputs)), np.ones(model.lanes))
         if columns and (caveat := model.caveat):
             Console(team.is_root).warn(caveat)
         if extras.gradient:
@@ -140,29 +140,33 @@ def predict(team: Team, model_path: Path, data: DataChoice, out: Path, extras: E
         with open_inputs(team, model, model_path, data, labelled=False, scratch=out.parent) as inputs:
             team.on_root(lambda: require_apart(out, (path for file in inputs.files for path in file.paths)))
             _write(team, scorer, inputs, output_for(out, model, extras, inputs.kept), out, extras)
-    return inputs.table.rows
+    return spans.total(inputs.rows) // model.lanes
 
 
 def evaluate(team: Team, model_path: Path, data: DataChoice, device: str) -> Metrics:
     """Collective."""
     with open_scorer(team, model_path, device) as scorer:
         model, resources = scorer.model, survey(team)
-        encoding = Encoding(model.steps, model.classes, np.zeros(model.outputs), model.task == "multilabel")
+        encoding = Encoding(
+            model.steps, model.classes, np.zeros(model.outputs), model.task == "multilabel", window=model.window
+        )
         tally, skipped, labels = Tally.empty(encoding), 0, set[Label]()
         scratch = Path(tempfile.gettempdir()) if resources.hosts == 1 else Path.cwd()
         with open_inputs(team, model, model_path, data, labelled=True, scratch=scratch) as inputs:
             for turn in _turns(team, scorer, inputs, resources.threads, "Evaluate", all_novelty=False):
                 for block, scores, _ in turn:
-                    tally += Tally.of(
-                        encoding, scores, encoding.encode_y(block.rows.y), block.rows.weight, model.calibration
-                    )
-                    skipped += int(block.skipped.sum())
+                    rows = block.rows
+                    y = encoding.levelled(encoding.encode_y(rows.y), rows.context)
+                    tally += Tally.of(encoding, scores, y, rows.weight, model.calibration, rows.context)
+                    skipped += int(block.skipped.reshape(-1, model.lanes).any(axis=1).sum())
                     if model.classes is not None and len(labels) <= 2 * MOST_CLASSES:
                         labels.update(np.unique(np.asarray(block.rows.y)[block.rows.weight > 0]).tolist())
             tally = team.reduce(tally, Tally.__add__)
     if not tally.rows:
-        raise InputError("No rows are left to evaluate: all have missing values or weight 0.")
-    targets = {"targets": list(model.output_names or range(model.outputs))} if model.classes is None else {}
+        window = model.forecasting
+        short = f", or lack the {window.past:,} steps up to them or the {window.future:,} after them" if window else ""
+        raise InputError(f"No rows are left to evaluate: all have missing values or weight 0{short}.")
+    targets = {"targets": model.targets} if model.classes is None else {}
     return tally.metrics(team.collect(labels)) | targets | {"skipped_rows": sum(team.collect([skipped]))}
 
 
@@ -170,7 +174,10 @@ def _write(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], out: P
     pieces = _in_order(team, scorer, inputs, output, extras)
     try:
         if team.is_root:
-            with replacing(out) as temporary, output.writer(temporary, inputs.table.rows) as write:
+            with (
+                replacing(out) as temporary,
+                output.writer(temporary, spans.total(inputs.rows) // scorer.model.lanes) as write,
+            ):
                 for piece in pieces:
                     write(piece)
     except ElmError as error:
@@ -182,13 +189,14 @@ def _write(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], out: P
 
 def _in_order(team: Team, scorer: Scorer, inputs: Inputs, output: Output[T], extras: Extras) -> Iterator[T]:
     """On the root, what was prepared for each block. The other ranks get nothing."""
+    lanes = scorer.model.lanes
     with KeptColumns(team.on_root(lambda: kept_columns(inputs))) as kept:
         for turn in _turns(team, scorer, inputs, survey(team).threads, "Predict", extras.need_novelty):
             mine = []
             with team.together():
                 for block, scores, novelty in turn:
                     scores[block.skipped] = np.nan
-                    passed_on = kept.read(block.file, block.start, block.start + len(scores))
+                    passed_on = kept.read(block.file, block.start // lanes, (block.start + len(scores)) // lanes)
                     if (gradient := scorer.gradients(block.rows.x) if extras.gradient else None) is not None:
                         gradient[block.skipped] = np.nan
                     mine.append(output.prepare(scores, novelty, gradient, passed_on))
@@ -206,26 +214,29 @@ def _turns(
     Without `all_novelty`, a few rows from all over the table are enough to warn by.
     """
     table, model = inputs.table, scorer.model
-    row_values = max(model.inputs, model.steps.width) + model.outputs
+    row_values, wanted = max(model.steps.inputs, model.steps.width) + model.outputs, spans.total(inputs.rows)
     longest = min(_TURN_ROWS, max(1, _TURN_VALUES // row_values)) * team.reduce(threads, min)
-    length = min(-(-table.rows // team.size), longest)
-    rounds = list(spans.pieces([(0, table.rows)], length * team.size))
-    turns = [spans.portion([whole], team.rank * length, (team.rank + 1) * length) for whole in rounds]
+    length = -(-min(-(-wanted // team.size), longest) // model.lanes) * model.lanes
+    rounds = list(spans.pieces([(0, wanted)], length * team.size))
+    turns = spans.portions(inputs.rows, ((at + team.rank * length, at + (team.rank + 1) * length) for at, _ in rounds))
     blocks = read_ahead(table.blocks([span for turn in turns for span in turn]))
     # Threads that each take their own rows share the activations too, which BLAS's threads would not.
-    console, step, counts = Console(team.is_root), -(-table.rows // _PROBED_ROWS), np.zeros(2, np.int64)
+    console, step, counts = Console(team.is_root), -(-wanted // _PROBED_ROWS), np.zeros(2, np.int64)
     oddities = np.zeros((2, model.inputs), np.int64)
     bound = np.inf if model.calibration.leverage is None else model.calibration.leverage[1]
-    with single_threaded_workers(threads) as pool, console.meter(label, table.rows, "rows") as report:
+    with single_threaded_workers(threads) as pool, console.meter(label, wanted, "rows") as report:
         for (_, done), turn in zip(rounds, turns, strict=True):
             with team.together():
                 if stop_requested():
                     raise ElmError("Stopped on request. Nothing was written.")
                 mine = [next(blocks) for pieces in table.pieces(turn).values() for _ in pieces]
-                x = np.vstack([block.rows.x for block in mine] or [np.empty((0, model.inputs))])
+                x = np.vstack([block.rows.x for block in mine] or [np.empty((0, model.steps.inputs))])
                 probed = None if all_novelty else slice(-(turn[0][0] if turn else 0) % step, None, step)
-                scores, novelty = scorer.outputs(np.array_split(x, threads), pool.map, probed, table.rows / team.size)
+                scores, novelty = scorer.outputs(np.array_split(x, threads), pool.map, probed, wanted / team.size)
             novelty[is_skipped := np.concatenate([np.zeros(0, bool), *(block.skipped for block in mine)])] = np.nan
+            if model.forecasting and mine:
+                scores = model.forecasting.levelled(scores, stacked([block.rows for block in mine]).context)
+                novelty[np.concatenate([block.rows.weight for block in mine]) == 0] = np.nan
             counts += [np.count_nonzero(novelty > bound), np.count_nonzero(~np.isnan(novelty))]
             oddities += _oddities(model, x[~is_skipped])
             ends = np.cumsum([len(block.skipped) for block in mine], dtype=int)

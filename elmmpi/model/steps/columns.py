@@ -221,7 +221,7 @@ class ColumnEncoding(SmoothStep):
                 first = node("Mul", node.cast(node("Max", values, zero), np.int64), node.ints(self.table.shape[1]))
                 values = node("Gather", self.table.ravel(), node("Add", first, arguments[own]))
             elif part != Part.VALUE:
-                values = _onnx_of_a_date(node, part, values)
+                values = onnx_of_a_date(node, part, values)
             results.append(node("Where", is_gap, self.fill[own], values))
         return node.cast(node("Gather", node("Concat", *results, axis=1), np.argsort(order), axis=1), dtype)
 
@@ -266,7 +266,7 @@ def _of_a_date(part: int, seconds: np.ndarray) -> np.ndarray:
     return days - np.floor(days / period) * period
 
 
-def _onnx_of_a_date(node: Any, part: int, seconds: str) -> str:
+def onnx_of_a_date(node: Any, part: int, seconds: str) -> str:
     def rest(values: str, period: float) -> str:
         return node("Sub", values, node("Mul", node("Floor", node("Div", values, np.array(period))), np.array(period)))
 

@@ -13,12 +13,14 @@ from elmmpi.data.summaries import Moments
 from elmmpi.linalg.backends.cpu import PLAIN, Backend
 from elmmpi.model.steps.clipping import Clipping
 from elmmpi.model.steps.columns import ColumnEncoding
-from elmmpi.model.steps.convolution import Convolution, Convolve, Geometry
+from elmmpi.model.steps.convolution import Convolution
+from elmmpi.model.steps.dilated import Dilated
+from elmmpi.model.steps.geometry import Convolve, Geometry
 from elmmpi.model.steps.quantiles import Quantiles
 from elmmpi.model.steps.scaling import ExplicitScale, ScaleName, Scaling, scale_for, scale_name
 from elmmpi.model.steps.step import SmoothStep, Step, StepRows
 
-STEPS: tuple[type[Step], ...] = (ColumnEncoding, Convolution, Quantiles, Clipping)
+STEPS: tuple[type[Step], ...] = (ColumnEncoding, Convolution, Dilated, Quantiles, Clipping)
 """Those that may come before the scaling, in their order."""
 
 
@@ -51,7 +53,7 @@ def fit_steps(settings: StepSettings, rows: StepRows) -> tuple["InputSteps", str
     for kind in STEPS:
         if step := kind.fit(settings, rows):
             steps.append(step)
-            has_one_unit = rows.has_one_unit or not step.keeps_columns
+            has_one_unit = rows.has_one_unit or step.gives_one_unit
             x = step.apply(rows.x, PLAIN)
             rows = replace(rows, x=x, of_all_rows=step.moments_after(rows, x), has_one_unit=has_one_unit)
     return InputSteps((*steps, Scaling.fit(settings, rows))), scale_name(scale_for(settings.scale, rows))
@@ -104,7 +106,7 @@ class InputSteps:
 
     @property
     def geometry(self) -> Geometry | None:
-        return next((step.geometry for step in self.steps if isinstance(step, Convolution)), None)
+        return next((step.geometry for step in self.steps if isinstance(step, Convolution | Dilated)), None)
 
     def apply(
         self, x: np.ndarray, out: np.ndarray | None = None, work: np.ndarray | None = None, backend: Backend = PLAIN

@@ -51,6 +51,8 @@ class Step(ABC):
     name: ClassVar[str]
     keeps_columns: ClassVar[bool] = True
     """Whether each input has a result in its own place, and every further result comes from one input too."""
+    gives_one_unit: ClassVar[bool] = False
+    """Whether its results are to share a scale."""
 
     @classmethod
     @abstractmethod

@@ -11,6 +11,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.spans import Spans
 from elmmpi.base.wording import listing
 from elmmpi.base.writing import require_apart
+from elmmpi.data.series.window import Window
 from elmmpi.model.model_file import read_outline, verify_arrays
 from elmmpi.model.neurons.groups import Group, groups_in, kind_of
 from elmmpi.model.record import Training
@@ -28,10 +29,11 @@ from elmmpi.training.scoring import open_evaluations, validation_table
 from elmmpi.training.state.checkpoints import Checkpointer, open_run
 from elmmpi.training.state.history import require_other_state
 from elmmpi.training.state.sources import Source, state_of, training_record
-from elmmpi.training.tuning.judging_rows import Judging, NoJudges
+from elmmpi.training.tuning.grouping import NoJudges
+from elmmpi.training.tuning.judging_rows import Judging
 
 # The rows themselves are compared, so the other settings of the data need not be.
-_MUST_AGREE = ("task", "solver.class_weight")
+_MUST_AGREE = ("task", "solver.class_weight", "data.window")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class _Part:
     source: Source
     pilots: dict[str, Any] | None
     ridge: float
+    window: Window | None
 
 
 def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = False) -> Result:
@@ -57,7 +60,7 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
         result = None if restart else resumed_or_done(context, checkpointer, sources, if_cheap=True)
         if result:
             return result
-        files = training_files(context)
+        files = training_files(context, parts[0].window)
         if restart:
             checkpointer.checkpoint()
         scanned = scan_files(
@@ -106,7 +109,7 @@ def _with_fitting_steps(context: Context, run: Run, scanned: Scanned, parts: Seq
     """The config must ask for those of the parts. Only a state has what they do to training rows."""
 
     def afresh(**changes: object) -> InputSteps:
-        return fitted_steps(context, scanned, with_categories(context, run, scanned)[1], **changes)[0]
+        return fitted_steps(context, scanned, with_categories(context, run, scanned)[1], None, **changes)[0]
 
     for part in parts:
         before = {
@@ -177,13 +180,16 @@ def _open_part(context: Context, checkpointer: Checkpointer, path: Path) -> _Par
         source or Source(outline.neurons, path),
         dict(outline.record.get("pilots", {})) or None,
         outline.ridge,
+        outline.window,
     )
 
 
 def _require_mergeable(config: Config, parts: Sequence[_Part]) -> None:
     first, owners = parts[0], dict[tuple[str, int], _Part]()
     for part in parts:
-        settings = ({key: held[key] for key in _MUST_AGREE} for held in (part.training["settings"], config.frozen()))
+        settings = (
+            {key: held.get(key) for key in _MUST_AGREE} for held in (part.training["settings"], config.frozen())
+        )
         if changes := differences(*settings):
             raise InputError(
                 f"The config does not fit {part.path}: {'; '.join(changes)}. Merge networks that share these."

@@ -24,6 +24,7 @@ from elmmpi.parallel.console import Console
 from elmmpi.parallel.resources import blas_threads
 from elmmpi.parallel.team import Team
 from elmmpi.training.config.schema import Config
+from elmmpi.training.files.windows import as_the_config_asks
 from elmmpi.training.planning import costs
 from elmmpi.training.planning.costs import advice, method_seconds
 from elmmpi.training.planning.counts import count_ranks
@@ -105,6 +106,7 @@ class Plan:
                 "Data",
                 describe_data(config, problem, first.width, len(self.files), self.scale, first.signature.column_info),
             ),
+            *([("Window", str(first.signature.window))] if config.data.window else []),
             ("Checked", f"the config, the shapes of all files, and {sampled}"),
             ("Network", describe_network(config, extended([], config.network), config.solver.ridge)),
             *([("Pilots", f"{pilots}; {amount(pilots.memory, 'B')} a rank for their arrays")] if pilots else []),
@@ -175,7 +177,7 @@ def plan(config: Config, cluster: Cluster) -> Plan:
         _sample(config, entry, replace(files[0].signature, owner="the training data"))
 
     labels = {label for content in found.contents.values() for label, _ in content.labels}
-    outputs = len(labels) or files[0].y.width
+    outputs = len(labels) or files[0].y_width
     problem = first_problem(config, files, outputs)
     problem = reading(problem, files)
     machine = Machine(hosts=cluster.hosts, link_bytes=cluster.link_bits / 8, read_seconds=_read_seconds(table))
@@ -202,11 +204,12 @@ def plan(config: Config, cluster: Cluster) -> Plan:
 def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> tuple[list[DataFile], Findings, Table]:
     """Scan a few blocks from all over the table."""
     alone = Team()
-    files = open_entry(alone, entry, config.task, like, config.data.missing)
+    files = open_entry(alone, config.data.like_training(entry), config.task, like, config.data.missing)
+    files = files if like else as_the_config_asks(alone, config, files)
     require_apart(Path(config.output.model), (path for file in files for path in file.paths))
     if hole := first_hole(files):
         Console(speaks=True).warn(f"train will refuse the data as it is now. {hole}")
-    table = Table(files, config.data.missing == "skip")
+    table = Table(files, config.data.skips)
     blocks = min(_SAMPLED_BLOCKS, max(_SAMPLED_VALUES // table.row_values, 1))
     starts = np.linspace(0, max(table.rows - table.block_rows, 0), blocks).astype(int).tolist()
     sampled = spans.union((start, min(start + table.block_rows, table.rows)) for start in starts)

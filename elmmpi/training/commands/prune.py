@@ -33,7 +33,8 @@ from elmmpi.training.scoring import open_evaluations, validation_table
 from elmmpi.training.state.checkpoints import Checkpointer, open_run
 from elmmpi.training.state.history import own_state, require_same_settings
 from elmmpi.training.state.sources import Source, pruned
-from elmmpi.training.tuning.judging_rows import Judging, NoJudges
+from elmmpi.training.tuning.grouping import NoJudges
+from elmmpi.training.tuning.judging_rows import Judging
 
 _ROUNDING = 1e-28
 """Of its squares, the most that a constant target can seem to vary."""

@@ -23,7 +23,8 @@ from elmmpi.training.scoring import open_evaluations, validation_table
 from elmmpi.training.state.checkpoints import Checkpointer
 from elmmpi.training.state.sources import Source
 from elmmpi.training.teaching import lacks_a_design, taught
-from elmmpi.training.tuning.judging_rows import Grouping, Judging, NoJudges, validation_stamp
+from elmmpi.training.tuning.grouping import NoJudges, grouping_of
+from elmmpi.training.tuning.judging_rows import Judging, validation_stamp
 
 _MUCH_LARGER = 2
 
@@ -124,8 +125,8 @@ def _ready_to_draw(context: Context, run: Run, base: Source, found: FoundFiles) 
         for _ in paced(context.team, scan.steps()):
             pass
         sample = scan.findings().samples[0]
-    if context.config.data.train.group:
-        sample = Grouping(context, run.files, found.by_digest).of_sample(sample)
+    if context.config.data.is_grouped:
+        sample = grouping_of(context, run.files, found.by_digest).of_sample(sample)
     return taught(context, judging.with_spared_rows(), sample)
 
 
@@ -167,7 +168,7 @@ def _wants_tuning(context: Context, old: Run, wanted: Run, retune: bool) -> bool
     if tuning is None or tuning.validation != validation_stamp(context):
         return True
     if retune:
-        is_alike = tuning.source == "validation" or tuning.kept_apart == config.data.kept_apart
+        is_alike = tuning.source == "validation" or config.data.window or tuning.kept_apart == config.data.kept_apart
         is_current = is_alike and not tuning.stale and tuning.calibration.leverage is not None
         return not is_current or wanted.ridge_setting != old.ridge_setting
     return "calibration" in tuning.stale

@@ -158,7 +158,7 @@ def _with_woken_columns(context: Context, base: Source, new: Moments) -> Source:
     is_varying, both = ~both.constant, both.without_gaps()
 
     def named(flags: np.ndarray) -> str:
-        names = run.column_info.inputs
+        names = run.row_info.inputs
         return listing((names[at] if names else f"column {at}" for at in np.flatnonzero(flags)), 5)
 
     is_lost = run.ignored & ~base.run.dormant & is_varying
@@ -183,7 +183,7 @@ def _with_woken_columns(context: Context, base: Source, new: Moments) -> Source:
 def _warn_if_far(context: Context, run: Run, new: Moments) -> None:
     scaling = column_scaling("standard", run.inputs) if run.encoding.steps.earlier else run.encoding.steps.scaling
     before, now = (abs(scaling.apply(np.array([rows.low, rows.high]), PLAIN)).max(axis=0) for rows in (run.inputs, new))
-    now[np.flatnonzero(np.array(run.column_info.kinds, str) == "category")] = 0
+    now[np.flatnonzero(np.array(run.row_info.kinds, str) == "category")] = 0
     # A column that hardly varied, such as a pixel in a corner, is held to the reach of a usual one.
     if (far := np.flatnonzero(now > _FAR * np.maximum(before, np.median(before)))).size:
         worst = far[np.argmax(now[far])]

@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from elmmpi.base.errors import InputError
 from elmmpi.base.settings import Auto, Count, Missing, Name, Number, Ridge, Section, Task, as_list
 from elmmpi.base.wording import listing
-from elmmpi.data.entries import DERIVATIVE_KEYS, DataEntry
+from elmmpi.data.entries import DERIVATIVE_KEYS, DataEntry, with_group
+from elmmpi.data.series.window import WindowSettings
 from elmmpi.linalg.backends.devices import Device
 from elmmpi.model.activations import takes
 from elmmpi.model.neurons.groups import GroupSettings
@@ -21,6 +22,7 @@ _ADDED_KEYS = {
     **{f"data.{key}": field.default for key, field in StepSettings.model_fields.items()},
     **{f"data.train.{key}": None for key in ("group", *DERIVATIVE_KEYS)},
     "data.hold_out": "spread",
+    "data.window": None,
     "solver.method": "direct",
     "solver.ridge_per_target": False,
 }
@@ -32,6 +34,21 @@ class Data(StepSettings):
     test: DataEntry | None = None
     missing: Missing = "auto"
     hold_out: Literal["spread", "last"] = "spread"
+    window: WindowSettings | None = None
+
+    @property
+    def skips(self) -> bool:
+        """Whether a table leaves out rows with missing values. Windows have met with `missing` before that."""
+        return self.missing == "skip" or self.window is not None
+
+    def like_training(self, entry: DataEntry) -> DataEntry:
+        """The series of other data are told apart as those of training, unless it says otherwise. It opens a file."""
+        return with_group(entry, self.train.group if self.window else None)
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether rows belong together, by their group or their series."""
+        return bool(self.train.group or self.window)
 
     @property
     def kept_apart(self) -> str | None:
@@ -40,7 +57,7 @@ class Data(StepSettings):
 
     @model_validator(mode="after")
     def _rows_are_held_out_in_one_way(self) -> Self:
-        if self.train.group and self.hold_out == "last":
+        if self.train.group and self.hold_out == "last" and not self.window:
             raise ValueError("train.group judges on new groups, and hold_out: last on later rows. Remove one")
         return self
 
@@ -176,6 +193,15 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _windows_suit_the_rest(self) -> Self:
+        data = self.data
+        if data.window and data.window.future and self.task != "regression":
+            raise ValueError("data.window.future needs task: regression. For a class that is to come, shift the labels")
+        if data.window and (data.convolve or any(one.image_shape or one.init == "patches" for one in self.network)):
+            raise ValueError("data.window reads a row as one step, so it cannot go with convolve, patches or images")
+        return self
+
+    @model_validator(mode="after")
     def _derivatives_suit_the_rest(self) -> Self:
         data, solver = self.data, self.solver
         operators = [entry.operator for entry in (data.train, data.validation, data.test) if entry and entry.operator]
@@ -192,6 +218,7 @@ class Config(Section):
             f"task: {self.task}": self.task != "regression",
             f"data.scale: {data.scale}": data.scale in ("quantile", "robust"),
             "data.convolve": data.convolve,
+            "data.window": data.window,
             "data.missing: fill": data.missing == "fill",
             f"activation: {listing(rough)} (take tanh, cos or auto)": rough,
             "solver.method: iterative": solver.iterates,
@@ -220,8 +247,9 @@ class Config(Section):
 
     def frozen(self) -> dict[str, Any]:
         """The settings that shape the sums, by key. No later command may change them."""
-        data = self.data.model_dump(mode="json", include={*StepSettings.model_fields, "missing"})
+        data = self.data.model_dump(mode="json", include={*StepSettings.model_fields, "missing", "window"})
         columns = dict.fromkeys(DERIVATIVE_KEYS) | self.data.train.columns()
+        columns |= {"group": self.data.train.group} if self.data.window else {}
         return {
             "task": self.task,
             "solver.precision": self.solver.precision,

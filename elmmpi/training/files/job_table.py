@@ -83,7 +83,7 @@ def job_table(context: Context, job: Job, found: FoundFiles, sources: Sequence[S
         raise MissingRows(missing, why or "")
     read = {record.digest: at_hand[record.digest] for record in needed}
     files = [read.get(record.digest, unread) for record, unread in zip(records, table.files, strict=True)]
-    return Table(files, context.config.data.missing == "skip", [record.fade for record in records])
+    return Table(files, context.config.data.skips, [record.fade for record in records])
 
 
 def table_at_hand(context: Context, run: Run, found: FoundFiles, sources: Sequence[Source]) -> tuple[Table, Spans]:
@@ -95,7 +95,7 @@ def table_at_hand(context: Context, run: Run, found: FoundFiles, sources: Sequen
                 look_where_last_seen(context, found, [record], run)
     at_hand: dict[int, RowSource] = {**found.by_digest, **kept}
     files = [at_hand.get(one.digest, _Unread(one.path, one.rows, run.encoding.steps.inputs)) for one in run.files]
-    return Table(files, context.config.data.missing == "skip"), rows_of(run.files, set(at_hand))
+    return Table(files, context.config.data.skips), rows_of(run.files, set(at_hand))
 
 
 def prober(context: Context, run: Run, found: FoundFiles, sources: Sequence[Source]) -> Probe:

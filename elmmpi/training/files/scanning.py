@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from elmmpi.base import paths, spans
@@ -13,12 +14,15 @@ from elmmpi.base.writing import require_apart
 from elmmpi.data.data_file import DataFile, require_complete
 from elmmpi.data.entries import FilePair, list_files, open_entry, open_files
 from elmmpi.data.scan import Findings, Scan
+from elmmpi.data.series.window import Window
+from elmmpi.data.series.windowed_file import remarks_on
 from elmmpi.data.signature import Signature
 from elmmpi.data.summaries import Moments
 from elmmpi.data.table import Table
 from elmmpi.parallel.pacing import paced
 from elmmpi.solvers.job import FileRecord, Run
 from elmmpi.training.context import Context
+from elmmpi.training.files.windows import as_the_config_asks
 from elmmpi.training.state.checkpoints import Checkpointer
 from elmmpi.training.state.folder import ScanRecord
 
@@ -43,7 +47,7 @@ class Scanned:
 
 
 def table_of(context: Context, files: Sequence[DataFile]) -> Table:
-    return Table(files, context.config.data.missing == "skip")
+    return Table(files, context.config.data.skips)
 
 
 def scan_files(
@@ -55,12 +59,14 @@ def scan_files(
     if not files:
         return Scanned([], [], Findings())
     require_complete(files)
+    for remark in remarks_on(files):
+        context.console.warn(remark)
     team, table = context.team, table_of(context, files)
     scan, began = Scan(team, table, before, large_sample), time.monotonic()
 
     def save() -> None:
         assert checkpointer
-        record = ScanRecord({file.path: file.stamp for file in files}, scan.findings())
+        record = ScanRecord({file.path: file.stamp for file in files}, scan.findings(), files[0].signature.window)
         checkpointer.checkpoint(scan=checkpointer.write("scan", {}, record))
 
     with context.console.phase("scan"), context.console.meter("Scan", table.rows, "rows") as report:
@@ -85,7 +91,7 @@ def require_untouched(context: Context, files: Sequence[DataFile]) -> None:
 def _take_up(
     context: Context, files: list[DataFile], record: ScanRecord | None
 ) -> tuple[list[DataFile], Findings | None]:
-    if record is None:
+    if record is None or (files and record.window != files[0].signature.window):
         return files, None
     listed = {file.path: file for file in files}
     if changed := [path for path, seen in record.stamps.items() if path not in listed or listed[path].stamp != seen]:
@@ -114,6 +120,8 @@ def require_rows(context: Context, records: Sequence[FileRecord]) -> None:
     skipped, names = sum(record.content.skipped for record in records), listing(record.path for record in records)
     if not any(record.content.kept for record in records):
         cause = "missing values" if skipped == sum(record.rows for record in records) else "weight 0"
+        if (window := context.config.data.window) and window.future:
+            cause = f"missing values, weight 0 or a series of under {window.past + window.future:,} steps"
         raise InputError(f"{names}: no rows are left, because all have {cause}.")
     if skipped:
         context.console.note(f"Skipped {counted(skipped, 'row')} with missing values in {names}.")
@@ -140,14 +148,20 @@ class FoundFiles:
         return replace(record, path=file.path, y_path=file.y_path, stamp=file.stamp, home=None) if file else record
 
 
-def training_files(context: Context) -> list[DataFile]:
-    """For a first run: everything that the config lists must be there."""
-    data = context.config.data
-    return _usable(context, open_entry(context.team, data.train, context.config.task, missing=data.missing))
+def training_files(context: Context, window: Window | None = None) -> list[DataFile]:
+    """For a first run: everything that the config lists must be there. It chooses a window, unless one is given."""
+    config, team = context.config, context.team
+    files = _usable(context, open_entry(team, config.data.train, config.task, missing=config.data.missing))
+    with context.console.phase("pilots") if config.data.window else nullcontext():
+        return as_the_config_asks(team, config, files, window)
 
 
 def listed_files(
-    context: Context, known: Sequence[FileRecord], home: str, like: Signature | None = None
+    context: Context,
+    known: Sequence[FileRecord],
+    home: str,
+    like: Signature | None = None,
+    window: Window | None = None,
 ) -> list[DataFile]:
     """For a later run: a listed file may be gone, if it is one of the `known`."""
     entry = context.config.data.train
@@ -159,12 +173,14 @@ def listed_files(
     def pairs() -> list[tuple[str, str]]:
         return list_files(entry.model_copy(update={"file": present(entry.file), "y_file": present(entry.y_file or ())}))
 
-    return open_pairs(context, context.team.on_root(pairs), like)
+    return open_pairs(context, context.team.on_root(pairs), like, window)
 
 
-def open_pairs(context: Context, pairs: Sequence[tuple[str, str]], like: Signature | None) -> list[DataFile]:
+def open_pairs(
+    context: Context, pairs: Sequence[tuple[str, str]], like: Signature | None, window: Window | None = None
+) -> list[DataFile]:
     config = context.config
-    files = open_files(context.team, pairs, config.data.train, config.task, like, missing=config.data.missing)
+    files = open_files(context.team, pairs, config.data.train, config.task, like, False, config.data.missing, window)
     return _usable(context, files)
 
 

@@ -15,7 +15,7 @@ from elmmpi.data.summaries import Sample, thinned
 from elmmpi.model.kernels.choice import activation_flops
 from elmmpi.model.neurons.groups import GivenNeurons, Group, extended, read_neurons
 from elmmpi.model.neurons.pilot_search import PilotCost
-from elmmpi.model.steps.convolution import Convolve, Geometry, image_shape
+from elmmpi.model.steps.geometry import Convolve, Geometry, image_shape
 from elmmpi.model.steps.scaling import fixed_scaling
 from elmmpi.solvers.choice import SOLVERS, solver_for
 from elmmpi.solvers.job import Job, Run
@@ -48,6 +48,7 @@ def possible_geometry(config: Config, row_shape: tuple[int, ...]) -> Geometry | 
         or "auto" not in inits
         or "patches" in inits
         or data.train.derivatives
+        or data.window
     ):
         return asked_geometry(config, row_shape)
     with suppress(InputError):
@@ -97,10 +98,10 @@ def first_problem(config: Config, files: Sequence[DataFile], outputs: int) -> Pr
     require_image_shapes(extended([], config.network), first.row_shape, bool(config.data.convolve))
     rows, geometry = sum(file.rows for file in files), possible_geometry(config, first.row_shape)
     width = max(geometry.width if geometry else 0, 0 if config.data.convolve else first.width)
-    width += sum(_USUAL_MORE_VALUES.get(kind, 0) for kind in first.x.kinds)
+    width += sum(_USUAL_MORE_VALUES.get(kind, 0) for kind in first.x.kinds if not config.data.window)
     for group in (group for group in config.network if isinstance(group.init, GivenNeurons)):
         read_neurons(group, slice(0, 1), None if geometry and not config.data.convolve else width)
-    sample = Sample(np.empty((1, 3)), np.empty((1, first.width)), thinned(np.empty((1, first.y.width))), is_large=True)
+    sample = Sample(np.empty((1, 3)), np.empty((1, first.width)), thinned(np.empty((1, first.y_width))), is_large=True)
     pilots = PilotCost(min(rows, sample.capacity), rows, first.width, width) if config.has_pilots else None
     keeps_state = config.output.state_folder is not None
     flops = activation_flops([(group.activation, group.neurons) for group in config.network], config.layout.device)

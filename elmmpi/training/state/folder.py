@@ -17,6 +17,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from elmmpi.base.errors import InputError
 from elmmpi.base.writing import remove_leftovers, replacing, writing
 from elmmpi.data.scan import Findings
+from elmmpi.data.series.window import Window
 from elmmpi.data.summaries import Content
 from elmmpi.linalg.tiles.bundle import Bundle, BundleName, Damaged, open_bundle, unknown_field
 from elmmpi.model.record import Request
@@ -60,6 +61,7 @@ class ScanRecord:
     stamps: dict[str, str]
     """Of its files, by path and in order."""
     findings: Findings
+    window: Window | None = None
 
 
 def migrated(job: Job) -> Job:

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.paths import would_match
 from elmmpi.base.wording import duration, listing
 from elmmpi.base.writing import require_apart
+from elmmpi.data.series.window import Window
 from elmmpi.data.summaries import Content
 from elmmpi.linalg.tiles.bundle import Damaged
 from elmmpi.model.model_file import read_outline
@@ -17,7 +18,7 @@ from elmmpi.model.record import Request, without_folders
 from elmmpi.solvers.job import FileRecord, Run
 from elmmpi.training.config.schema import Config, differences
 from elmmpi.training.context import Context
-from elmmpi.training.files.scanning import aliases, listed_files, match_files, note_left_for_update
+from elmmpi.training.files.scanning import FoundFiles, aliases, listed_files, match_files, note_left_for_update
 from elmmpi.training.state.checkpoints import Checkpointer, request_for
 from elmmpi.training.state.folder import MANIFEST, StateFolder
 from elmmpi.training.state.sources import Source, belongs_to, record_if_readable, state_of
@@ -35,6 +36,16 @@ class Previous:
     records: Sequence[FileRecord]
     home: str
     """Empty if only the model tells of it."""
+    window: Window | None
+
+    @classmethod
+    def of(cls, run: Run, requests: Sequence[Request] = (), seconds: float = 0.0) -> "Previous":
+        return cls(requests, seconds, run.files, run.home, run.encoding.window)
+
+    def found(self, context: Context) -> FoundFiles:
+        """Its files, among those that the config lists."""
+        files = listed_files(context, self.records, self.home, window=self.window)
+        return match_files(context, self.records, self.home, files)
 
 
 def find_checkpoint(context: Context, checkpointer: Checkpointer) -> None:
@@ -46,8 +57,7 @@ def find_checkpoint(context: Context, checkpointer: Checkpointer) -> None:
     changes = _changes(unfinished.request, checkpointer.request)
     if not changes and sums:
         snapshot = team.on_root(lambda: state.snapshot(sums))
-        run = snapshot.job.run
-        changes = _other_files(context, unfinished.request, checkpointer.request, run.files, run.home)
+        changes = _other_files(context, unfinished.request, checkpointer.request, Previous.of(snapshot.job.run))
     if changes:
         _protect(state.path, "an unfinished", unfinished.seconds, changes)
         context.console.warn(f"The unfinished run in {state.path} is not resumed, because {'; '.join(changes)}.")
@@ -67,7 +77,7 @@ def is_done(context: Context, checkpointer: Checkpointer, if_cheap: bool) -> boo
         return False
     now = checkpointer.request if previous.home else without_folders(checkpointer.request)
     request = min(reversed(previous.requests), key=lambda request: len(_changes(request, now)))
-    changes = _changes(request, now) or _other_files(context, request, now, previous.records, previous.home)
+    changes = _changes(request, now) or _other_files(context, request, now, previous)
     if changes:
         _protect(context.model_path, "a finished", previous.seconds, changes)
         _protect_sums_without_files(context, checkpointer)
@@ -97,8 +107,7 @@ def report_new_files(context: Context, checkpointer: Checkpointer) -> None:
     """For a run that is done: notice files that have changed or appeared since."""
     previous = context.team.on_root(lambda: _previous(context, checkpointer, True))
     assert previous
-    files = listed_files(context, previous.records, previous.home)
-    note_left_for_update(context, match_files(context, previous.records, previous.home, files).unknown)
+    note_left_for_update(context, previous.found(context).unknown)
 
 
 def _previous(context: Context, checkpointer: Checkpointer, if_cheap: bool) -> Previous | None:
@@ -107,8 +116,7 @@ def _previous(context: Context, checkpointer: Checkpointer, if_cheap: bool) -> P
     if checkpointer.state and finished and belongs_to(training, finished.run_id):
         if finished.seconds <= least:
             return None
-        run = checkpointer.state.snapshot(finished.sums).job.run
-        return Previous(finished.requests, finished.seconds, run.files, run.home)
+        return Previous.of(checkpointer.state.snapshot(finished.sums).job.run, finished.requests, finished.seconds)
     if checkpointer.state and finished:  # the model is another run's, and would hide this one
         _protect(checkpointer.state.path, "a finished", finished.seconds, ["its model is another"])
     if not training or training["seconds"] <= least:
@@ -124,7 +132,7 @@ def _previous(context: Context, checkpointer: Checkpointer, if_cheap: bool) -> P
         FileRecord(place(one["path"]), place(one["y_path"]), one["stamp"], one["rows"], Content(int(one["digest"], 16)))
         for one in training["files"]
     ]
-    return Previous(training["requests"], training["seconds"], records, "")
+    return Previous(training["requests"], training["seconds"], records, "", read_outline(context.model_path).window)
 
 
 def _protect_sums_without_files(context: Context, checkpointer: Checkpointer) -> None:
@@ -133,18 +141,18 @@ def _protect_sums_without_files(context: Context, checkpointer: Checkpointer) ->
     if not (state and finished):
         return
 
-    def vanished() -> tuple[list[FileRecord], str]:
+    def vanished() -> Previous | None:
         with suppress(Damaged):
             run = state.snapshot(finished.sums).job.run
             places = ((file, aliases(context, run.home, file)) for file in run.files)
-            return [file for file, pairs in places if not any(os.path.exists(path) for path, _ in pairs)], run.home
-        return [], ""
+            records = [file for file, pairs in places if not any(os.path.exists(path) for path, _ in pairs)]
+            return replace(Previous.of(run), records=records)
+        return None
 
-    records, home = context.team.on_root(vanished)
-    if not records:
+    if not ((previous := context.team.on_root(vanished)) and previous.records):
         return
-    moved = match_files(context, records, home, listed_files(context, records, home)).by_digest
-    if gone := [record.path for record in records if record.digest not in moved]:
+    moved = previous.found(context).by_digest
+    if gone := [record.path for record in previous.records if record.digest not in moved]:
         raise InputError(
             f"{state.path} holds the sums of files that are gone: {listing(gone, 3)}. This command would lose their "
             "rows. Add new files with update, name another output, or discard them with --restart."
@@ -157,15 +165,13 @@ def _changes(before: Request, now: Request) -> list[str]:
     return differences(*({key: request[key] for key in request if key not in _FILE_KEYS} for request in (before, now)))
 
 
-def _other_files(
-    context: Context, before: Request, now: Request, records: Sequence[FileRecord], home: str
-) -> list[str]:
+def _other_files(context: Context, before: Request, now: Request, previous: Previous) -> list[str]:
     """Other paths are no change if they lead to the same rows."""
     changes = differences(*({key: request[key] for key in _FILE_KEYS} for request in (before, now)))
     if not changes:
         return []
-    found = match_files(context, records, home, listed_files(context, records, home))
-    return changes if found.unknown or len(found.by_digest) < len(records) else []
+    found = previous.found(context)
+    return changes if found.unknown or len(found.by_digest) < len(previous.records) else []
 
 
 def _protect(output: Path, which: str, seconds: float, changes: list[str]) -> None:
@@ -212,7 +218,7 @@ def require_same_settings(context: Context, base: Source) -> None:
 
 def _suits(missing: str, run: Run) -> bool:
     """Whether the run's files give the same rows under that setting."""
-    if missing == "fill" and not run.column_info.takes_gaps:
+    if run.encoding.window or (missing == "fill" and not run.column_info.takes_gaps):
         return False
     if any(file.content.gaps for file in run.files):
         return missing in ("auto", "fill")

@@ -110,11 +110,14 @@ class StoredFile:
 
     def _read(self, start: int, stop: int) -> Rows:
         encoding, rows = self.snapshot.job.run.encoding, slice(self.first + start, self.first + stop)
-        values = self.snapshot.bundle.read("rows", rows, slice(0, self.width + self.y_width + 1))
+        end = self.width + self.y_width + 1
+        values, context = np.hsplit(
+            self.snapshot.bundle.read("rows", rows, slice(0, end + encoding.context_width)), [end]
+        )
         y = values[:, self.width : -1]
         if encoding.classes is not None:
             y = encoding.classes[y[:, 0].astype(int)]  # only rows with weight 0 have an unknown label
-        return Rows(values[:, : self.width], y, values[:, -1])
+        return Rows(values[:, : self.width], y, values[:, -1], context=context if encoding.context_width else None)
 
 
 def stored_files(snapshot: Snapshot) -> dict[int, StoredFile]:

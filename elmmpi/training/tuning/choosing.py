@@ -258,16 +258,18 @@ def assessed(run: Run, search: Search, trial: Trial, ridge_curve: list[Point]) -
     keeps_its_choice = search.is_single and not isinstance(run.ridge_setting, float)
     earlier = run.tuning.ridge_curve if run.tuning and keeps_its_choice else []
     are_many = search.source == "held-out" and not search.kept_apart and 5 * spans.total(search.rows) > run.rows
+    calibration = trial.calibration(are_many) if search.calibrates else Calibration()
     tuning = Tuning(
         search.source,
         len(trial.y),
         search.rows,
-        trial.calibration(are_many) if search.calibrates else Calibration(),
+        calibration,
         [{"neurons": size} | trial.point(which) for which, size in enumerate(trial.sizes)],
         earlier if search.is_single else ridge_curve,
         stale=("ridge_curve",) if earlier else (),
         validation=search.validation,
         kept_apart=search.kept_apart,
+        forecast=(forecast := trial.forecast(calibration)) and dict(forecast),
     )
     return replace(run, tuning=tuning, tuned_neurons=run.tuned_neurons if search.is_single else run.neurons)
 

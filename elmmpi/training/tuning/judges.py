@@ -20,7 +20,7 @@ from elmmpi.model.feed import Chunk, Encoding
 from elmmpi.model.layer import SharedLayer
 from elmmpi.model.metrics import Tally
 from elmmpi.model.neurons.designs import is_taught
-from elmmpi.model.record import Point
+from elmmpi.model.record import Forecast, Point
 from elmmpi.parallel.team import Team
 from elmmpi.solvers.job import Job, Run, Search
 from elmmpi.solvers.solver import Optimum, Solver
@@ -32,6 +32,7 @@ _MOST_OUTPUTS_FOR_A_CURVE = 100
 _LEAST_RIDGE = 1e-11
 
 _NEURONS_AT_ONCE = 512
+_SHOWN_COVERAGE = 0.9
 
 
 def own_outputs(team: Team, encoding: Encoding) -> slice:
@@ -56,6 +57,8 @@ class Trial:
     """(k,), in the whole network, as a `Sketch` gives it."""
     fit: Fit | None = None
     """If its errors count too. An equation's few conditions stay fitted, and its other rows may be content with 0."""
+    context: np.ndarray | None = None
+    """Of a forecast's rows, whose scores and y are then levelled."""
 
     def point(self, which: int = -1) -> Point:
         """Its place on a curve. There must be a row."""
@@ -92,13 +95,28 @@ class Trial:
 
     def calibration(self, of_far_fewer_rows: bool) -> Calibration:
         usual, far = usual_and_far(leverage := np.nan_to_num(self.leverage, nan=1e100, posinf=1e100))
+        window, lanes = self.encoding.window, None
+        if window and window.shared and self.context is not None:
+            lanes = self.context[:, -1:] == np.arange(window.lanes)
         own = Calibration.fitted(
-            self.encoding, self.scores[:, -1], self.y, self.weight, leverage / usual, of_far_fewer_rows
+            self.encoding, self.scores[:, -1], self.y, self.weight, leverage / usual, of_far_fewer_rows, lanes
         )
         if self.encoding.classes is None:
             parts = {name: values for name, values in vars(own).items() if isinstance(values, np.ndarray)}
             own = replace(own, **{name: self._of_all(values.T).T for name, values in parts.items()})  # type: ignore[arg-type]
-        return replace(own, leverage=np.array([usual, far]))
+        return replace(own, leverage=np.array([usual, far])).without_idle_parts()
+
+    def forecast(self, calibration: Calibration) -> Forecast | None:
+        """Its errors by horizon, and the last one that was judged."""
+        if self.context is None or not (window := self.encoding.window):
+            return None
+        scores, y = (self._of_all(values.T).T for values in (self.scores[:, -1], self.y))
+        by_horizon = Tally.of(self.encoding, scores, y, self.weight, context=self.context).metrics()["by_horizon"]
+        lane, coverage = int(self.context[-1, -1]), min(_SHOWN_COVERAGE, len(y) / (len(y) + 1))
+        scores, novelty = np.tile(scores[-1], (window.lanes, 1)), np.ones(window.lanes)
+        half = calibration.half_widths(coverage, novelty, scores)
+        lines = (window.forecast(scores + way * half)[0, :, lane].tolist() for way in (-1, 0, 1))
+        return Forecast(by_horizon=by_horizon, target=lane, coverage=coverage, example=list(lines))
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         return self.weight / self.weight.sum() @ values
@@ -142,16 +160,28 @@ class HeldOutJudge:
         assert fit.sketch
         weights, bias = map(np.hstack, zip(*fits, (fit.sketch.weights, fit.sketch.bias), strict=True))
         own, parts = own_outputs(team, encoding), []
-        for chunk, outputs in scored_chunks(team, solver.hidden, encoding, weights, bias, self._table, self._rows):
+        scored = scored_chunks(team, solver.hidden, encoding, weights, bias, self._table, self._rows)
+        for chunk, outputs, places in scored:
             scores, leverage = split_off_novelty(outputs)
-            found = scores.reshape(len(chunk), len(sizes), encoding.outputs), chunk.y, chunk.weight, leverage
+            scores = scores.reshape(len(chunk), len(sizes), encoding.outputs)
+            scores, y = (encoding.levelled(values, chunk.context) for values in (scores, chunk.y))
+            found = (
+                scores,
+                y,
+                chunk.weight,
+                leverage,
+                chunk.y[:, :0] if chunk.context is None else chunk.context,
+                places,
+            )
             shard = solver.hidden.team
-            shards = [found] if shard is team else team.collect([found] if shard.is_root else [])
-            for scored, y, weight, leverage in shards:
-                counts = weight > 0
-                parts.append((scored[counts, :, own], y[counts, own], weight[counts], leverage[counts]))
-        scores, y, weight, leverage = map(np.concatenate, zip(*parts, strict=True))
-        return Trial(team, encoding, sizes, scores, y, weight, leverage, fit if self._counts_the_fit else None)
+            for scores, y, weight, *others in (
+                [found] if shard is team else team.collect([found] if shard.is_root else [])
+            ):
+                parts.append([values[weight > 0] for values in (scores[:, :, own], y[:, own], weight, *others)])
+        *arrays, places = map(np.concatenate, zip(*parts, strict=True))
+        scores, y, weight, leverage, context = (values[np.argsort(places)] for values in arrays)
+        counted_fit = fit if self._counts_the_fit else None
+        return Trial(team, encoding, sizes, scores, y, weight, leverage, counted_fit, context if context.size else None)
 
 
 class WithoutPilotRows(Table):

@@ -3,32 +3,27 @@
 No row judges if it, or a copy of it, has shaped the layer or is fitted.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from elmmpi.base import paths, spans
-from elmmpi.base.errors import InputError
 from elmmpi.base.spans import Spans
 from elmmpi.base.wording import counted
 from elmmpi.data.copies import Copies
-from elmmpi.data.data_file import DataFile
 from elmmpi.data.derivatives import are_rare
-from elmmpi.data.groups import Census, read_keys
 from elmmpi.data.holdout import last_rows, most_scored_rows, spread_blocks
-from elmmpi.data.summaries import Content, Sample, is_among
+from elmmpi.data.summaries import Content
 from elmmpi.data.table import Table
-from elmmpi.solvers.job import FileRecord, Run, Search, rows_of
+from elmmpi.solvers.job import Run, Search, rows_of
 from elmmpi.training.context import Context
 from elmmpi.training.files.job_table import table_at_hand
 from elmmpi.training.files.scanning import FoundFiles
 from elmmpi.training.planning.layout import MOST_ROWS_TO_CROSS_VALIDATE
 from elmmpi.training.planning.sizing import holds_out, problem_of
 from elmmpi.training.state.sources import Source
-
-_LEAST_GROUPS, _FEW_GROUPS, _ENOUGH_GROUPS = 3, 10, 100
-_MOST_STRETCHES = 1_000_000
+from elmmpi.training.tuning.grouping import NoJudges, SeriesGrouping, grouping_of
 
 _MOST_VALUES_TO_CROSS_VALIDATE = 2**24
 _HELD_SHARE, _SPARED_SHARE_OF_A_SHORT_TABLE = 0.1, 0.25
@@ -37,90 +32,6 @@ _TRIED_OF_A_CLASS, _LEAST_OF_A_KIND = 16, 8
 _LEAST_UNTAUGHT_ROWS = 50
 _HARMLESS_COPIES = 0.05
 """The share of the judging rows that may have been fitted, which lowers a coverage of 90% by a point or two."""
-
-
-class NoJudges(InputError):
-    """No rows can be held out."""
-
-
-class Grouping:
-    """Of the rows in those of the `records` whose files are at hand."""
-
-    def __init__(self, context: Context, records: tuple[FileRecord, ...], at_hand: Mapping[int, DataFile]) -> None:
-        self._context, self._team, self._name = context, context.team, context.config.data.train.group
-        origins = np.cumsum([0, *(record.rows for record in records)]).tolist()
-        self._files = {
-            at: at_hand[one.digest] for at, one in zip(origins, records, strict=False) if one.digest in at_hand
-        }
-        self.rows = spans.union((origin, origin + file.rows) for origin, file in self._files.items())
-
-    def held_out(self, rows: int) -> Spans:
-        """Whole groups with about that many rows. It takes many groups to judge well, so up to a quarter of all.
-
-        A group with most of the rows stays in, or the trials would be fitted to little.
-        """
-        census, total = self._census(), spans.total(self.rows)
-        is_large = 2 * census.rows > total
-        census = Census(census.keys[~is_large], census.rows[~is_large])
-        count = max(census.nearest(rows), min(len(census) // 4, _ENOUGH_GROUPS))
-        self._warn_if_few(count)
-        return self._rows_of(census.keys[:count])
-
-    def with_whole_groups(self, rows: Spans) -> Spans:
-        return self._rows_of(self.keys_at(spans.members_at(rows, 0, spans.total(rows)))) if rows else []
-
-    def numbered(self) -> np.ndarray:
-        """For each row of a short table, the place of its group in the order of the keys."""
-        census = self._census()
-        self._warn_if_few(len(census))
-        return np.searchsorted(census.keys, np.concatenate(self._team.collect(keys for _, keys in self._own_keys())))
-
-    def of_sample(self, sample: Sample) -> Sample:
-        """With the groups of its rows."""
-        return sample if sample.places is None else replace(sample, groups=self.keys_at(sample.places))
-
-    def keys_at(self, places: np.ndarray) -> np.ndarray:
-        groups = np.zeros(len(places), np.uint64)
-        with self._team.together():
-            for start, keys in self._own_keys():
-                here = (start <= places) & (places < start + len(keys))
-                groups[here] = keys[places[here] - start]
-        return self._team.sum(groups)
-
-    def _rows_of(self, wanted: np.ndarray) -> Spans:
-        found: Spans = []
-        with self._team.together():
-            for start, keys in self._own_keys():
-                edges = start + np.flatnonzero(np.diff(is_among(keys, wanted), prepend=False, append=False))
-                found += zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True)
-                if len(found) > _MOST_STRETCHES:
-                    break
-        if self._team.sum(np.array([len(found)]))[0] > _MOST_STRETCHES:
-            raise NoJudges(
-                f"The {counted(len(wanted), 'group')} to hold out lie in over {_MOST_STRETCHES:,} separate stretches "
-                f"of rows, which is the limit. Sort the rows by {self._name}, or give some groups as data.validation."
-            )
-        return spans.union(self._team.collect(found))
-
-    def _own_keys(self) -> Iterator[tuple[int, np.ndarray]]:
-        share = spans.split(self.rows, self._team.size)[self._team.rank - self._team.root]
-        return read_keys(self._files, share, self._context.config.data.missing == "skip")
-
-    def _census(self) -> Census:
-        with self._team.together():
-            own = sum((Census.of(keys) for _, keys in self._own_keys()), Census())
-        if len(census := self._team.reduce(own, Census.__add__)) < _LEAST_GROUPS:
-            raise NoJudges(
-                f"The training rows have only {counted(len(census), 'group')} by {self._name}, and it takes at least "
-                f"{_LEAST_GROUPS} to hold some out. Give data.validation, or remove data.train.group."
-            )
-        return census
-
-    def _warn_if_few(self, count: int) -> None:
-        if count < _FEW_GROUPS:
-            self._context.console.warn(
-                f"Only {counted(count, 'group')} by {self._name} can judge, so the ridge and the calibration are rough."
-            )
 
 
 def validation_stamp(context: Context) -> str | None:
@@ -135,17 +46,22 @@ class Judging:
 
     def __init__(self, context: Context, run: Run, found: FoundFiles, sources: Sequence[Source] = ()) -> None:
         self._context, self._run, self._found, self._data = context, run, found, context.config.data
-        self.table, self.rows = table_at_hand(context, run, found, () if self._data.train.group else sources)
+        self.table, self.rows = table_at_hand(context, run, found, () if self._data.is_grouped else sources)
         self._copies = Copies(context.team, self.table, self.rows)
         freshest = max(file.fade for file in run.files)
         self._newest_files = {file.digest for file in run.files if file.fade == freshest}
         self._newest = rows_of(run.files, self._newest_files)
         self._most = most_scored_rows(run.encoding.outputs)
+        self._grouping = grouping_of(context, run.files, found.by_digest)
+        self._few_series = (
+            series if isinstance(series := self._grouping, SeriesGrouping) and not series.has_enough else None
+        )
+        """If they are too few to hold out whole ones."""
 
     @property
     def is_representative(self) -> bool:
         """Whether the rows at hand stand for those that are to be predicted."""
-        if self._data.hold_out == "last":
+        if self._data.hold_out == "last" or self._few_series:
             return bool(self.rows) and self.rows[-1][1] == self._run.rows
         wanted = [(0, self._run.rows)] if self._data.train.group else self._newest
         return not spans.without(wanted, self.rows)
@@ -184,7 +100,7 @@ class Judging:
         files = (file for at, file in enumerate(self._run.files) if spans.within(self._eligible, *self.table.span(at)))
         keys = sum((file.content for file in files), Content()).least_keys
         self._require_no_copies_in_gone_files(np.array(keys, np.uint64), self._copies, "training")
-        search = replace(search, kept_apart=self._data.kept_apart, calibrates=not self._data.train.operator)
+        search = replace(search, kept_apart=self._kept_apart, calibrates=not self._data.train.operator)
         if self._is_short and may_cross_validate and not (self._run.encoding.balance and self._run.kept_rows > 1):
             groups = self._grouping.numbered() if self._data.train.group else None
             search = replace(search, source="cross-validation", rows=self.rows, groups=groups, judging=self._eligible)
@@ -217,8 +133,16 @@ class Judging:
         return replace(self._run, files=tuple(files), spared_sum=f"{int(self._copies.keyed(spared).keys.sum()):016x}")
 
     @property
+    def _kept_apart(self) -> str | None:
+        if self._data.window:
+            return "the last steps" if self._few_series else "whole series"
+        return self._data.kept_apart
+
+    @property
     def _is_short(self) -> bool:
         """Whether a tenth of the rows would be too few, so that each is left out in turn."""
+        if self._data.window:
+            return False
         most = min(MOST_ROWS_TO_CROSS_VALIDATE, _MOST_VALUES_TO_CROSS_VALIDATE // self._run.encoding.steps.width)
         is_ordered = self._data.hold_out == "last" and last_rows(self.rows, self._most)
         return self._run.kept_rows <= most and spans.total(self.rows) == self._run.rows and not is_ordered
@@ -238,13 +162,11 @@ class Judging:
         untaught = spans.shared(self.rows, self._run.untaught)
         return untaught if self._data.hold_out == "last" else spans.shared(untaught, self._newest) or untaught
 
-    @property
-    def _grouping(self) -> Grouping:
-        return Grouping(self._context, self._run.files, self._found.by_digest)
-
     def _held_out(self, share: float, most: int) -> Spans:
+        if self._few_series:
+            return self._few_series.last_steps()[0]
         apart = last_rows(self.rows, self._most) if self._data.hold_out == "last" else []
-        if not apart and self._data.train.group:
+        if not apart and self._data.is_grouped:
             apart = self._with_every_class(self._groups(share, most))
         if apart and (held := self._with_copies_if_most(apart)):
             return held
@@ -261,7 +183,7 @@ class Judging:
         """They are chosen among the newest rows, and leave the older files too."""
         newest = self._newest_files & self._found.by_digest.keys()
         at_hand = {digest: self._found.by_digest[digest] for digest in newest or self._found.by_digest}
-        among = Grouping(self._context, self._run.files, at_hand)
+        among = grouping_of(self._context, self._run.files, at_hand)
         held = among.held_out(min(int(share * spans.total(among.rows)), most))
         return held if among.rows == self.rows else self._grouping.with_whole_groups(held)
 
@@ -311,7 +233,7 @@ class Judging:
             return held
         tried = self._copies.some_of_each([*lacking, *swallowed], self._eligible, _TRIED_OF_A_CLASS)
         places = np.unique(np.concatenate(list(tried.values())))
-        if self._data.train.group:
+        if self._data.is_grouped:
             keys, with_its_like = self._grouping.keys_at(places), self._grouping.with_whole_groups
         else:
             keys, with_its_like = self._copies.keyed(spans.of_members(places.tolist())).keys, self._copies.with_copies
@@ -329,8 +251,10 @@ class Judging:
 
     def _judging_among(self, held: Spans) -> Spans:
         """Of too many rows, some from all over them."""
+        if self._few_series:
+            return spread_blocks(spans.shared(self._few_series.last_steps()[1], self._eligible), self._most)
         judging = spread_blocks(spans.shared(held, self._eligible), self._most)
-        return self._without_copies(judging, held) if self._data.kept_apart else judging  # or they were held together
+        return self._without_copies(judging, held) if self._kept_apart else judging  # or they were held together
 
     def _unseen(self, validation: Table) -> Spans:
         """The validation rows that are no copies of training rows, or none if most are."""
@@ -364,10 +288,14 @@ class Judging:
             warn("Some files are not at hand, so any rows that they have of the judging groups stay in.")
         elif data.hold_out == "last" and not self.is_representative:
             warn(f"{self._run.files[-1].path} is not at hand, so older rows judge, and not the last.")
-        elif not data.kept_apart and (
-            group := max((one.marked_group for one in self._found.by_digest.values()), default="")
+        elif (
+            (data.window or not data.kept_apart)
+            and not data.train.group
+            and (group := max((one.marked_group for one in self._found.by_digest.values()), default=""))
         ):
+            harm = "windows cross from one series to the next"
+            harm = harm if data.window else "the ridge may be too small and the model too sure"
             warn(
-                f"The data was converted with --group, but the config names no group, so the ridge may be too small "
-                f"and the model too sure. Add `group: {group}` to data.train."
+                f"The data was converted with --group, but the config names no group, so {harm}. Add "
+                f"`group: {group}` to data.train."
             )

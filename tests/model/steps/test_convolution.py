@@ -6,7 +6,8 @@ from scipy import ndimage
 
 import elmmpi
 from elmmpi.linalg.backends.cpu import PLAIN, Backend
-from elmmpi.model.steps.convolution import Convolution, Convolve, Geometry
+from elmmpi.model.steps.convolution import Convolution
+from elmmpi.model.steps.geometry import Convolve, Geometry
 from tests.support import images, launch, python
 
 COUNTING = """

@@ -17,7 +17,7 @@ from elmmpi.data.groups import keys_of
 from elmmpi.estimators import ELMClassifier, ELMRegressor
 from elmmpi.parallel.team import Team
 from elmmpi.training import teaching
-from elmmpi.training.tuning import judging_rows
+from elmmpi.training.tuning import grouping
 from tests.support import Workspace, held_out, subjects
 
 GROUPED = {"task": "regression", "solver": {}, "data__train__group": "who"}
@@ -141,7 +141,7 @@ def test_few_groups_get_a_warning_and_too_many_stretches_a_refusal(work, monkeyp
     x, y, who = subjects(5, 400)
     work.data("a.h5", x, y, who=who)
     assert "Only 1 group by who can judge" in work.config(**GROUPED).train().err
-    monkeypatch.setattr(judging_rows, "_MOST_STRETCHES", 100)
+    monkeypatch.setattr(grouping, "_MOST_STRETCHES", 100)
     work.run("train").refused("Sort the rows by who")
 
 

@@ -1,0 +1,1 @@
+"""Files whose rows are steps in time, read as windows."""

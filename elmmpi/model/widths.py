@@ -1,0 +1,98 @@
+"""Factors on the width of an interval: by a row's novelty, by its predicted level, and by a forecast's lane."""
+
+import numpy as np
+
+from elmmpi.base import spans
+
+# Pairs of a and p. The first is about what least squares implies for noisy targets, and stays unless another is better.
+_SHAPES = np.array([(100, 0.5), *((a, p / 8) for a in (0.1, 0.3, 0.6, 1, 2, 4, 10) for p in range(2, 9))])
+_LEAST_GAIN, _ROWS_OF_LUCK = 0.01, 15
+COVERAGE = 0.9
+_MOST_JUDGED_ROWS, _FEW_ROWS, _FOLDS = 4096, 500, 3
+_ROWS_OF_A_LEVEL, _MOST_LEVELS, _WIDEST_RANGE = 75, 12, 30.0
+_ROWS_TO_TRUST_A_LANE = 10
+
+
+def stretch(widening: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+    """(k, c) factors ((a + novelty) / (a + 1))ᵖ, for each target's a above its p."""
+    return ((widening[0] + novelty[:, None]) / (widening[0] + 1)) ** widening[1]
+
+
+def scaled_errors(errors: np.ndarray, novelty: np.ndarray, widening: np.ndarray) -> np.ndarray:
+    """Over their factors. The widening suits few rows better than new ones, so those take the one of other rows."""
+    scaled = errors / stretch(widening, novelty)
+    if _ROWS_OF_LUCK < len(errors) < _FEW_ROWS:
+        for own in np.arange(len(errors)) % _FOLDS == np.arange(_FOLDS)[:, None]:
+            scaled[own] = errors[own] / stretch(fitted_widening(errors[~own], novelty[~own]), novelty[own])
+    return scaled
+
+
+def fitted_widening(errors: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+    """(2, c) for the (k, c) sizes of the errors: the shape that follows their 90% quantile best.
+
+    It is a quantile regression on their logarithms, so that rows with small errors count as much as those with large.
+    """
+    step = -(-len(errors) // _MOST_JUDGED_ROWS)
+    errors, factors = errors[::step], np.log(stretch(_SHAPES.T, novelty[::step]).T).astype(np.float32, order="C")
+    place, losses = int(COVERAGE * len(errors)), np.empty((len(_SHAPES), errors.shape[1]))
+    slopes = (COVERAGE - (np.arange(len(errors)) < place)).astype(np.float32)
+    for targets in (slice(*span) for span in spans.pieces([(0, errors.shape[1])], 64)):
+        sizes = np.log(np.maximum(errors[:, targets].T, 1e-300)).astype(np.float32, order="C")
+        for shape, factor in enumerate(factors):
+            ranked = np.partition(sizes - factor, place)
+            losses[shape, targets] = (ranked - ranked[:, place, None]) @ slopes
+    losses[0] *= 1 - max(_LEAST_GAIN, _ROWS_OF_LUCK / len(errors))
+    return _SHAPES[losses.argmin(axis=0)].T
+
+
+def lane_factors(errors: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+    """(lanes, c), from the (k, c) sizes of the errors and the (k, lanes) flags of the rows."""
+    usual = errors.mean(axis=0)
+    means = (lanes.T @ errors + _ROWS_TO_TRUST_A_LANE * usual) / (lanes.sum(axis=0)[:, None] + _ROWS_TO_TRUST_A_LANE)
+    return np.where(usual > 0, means / np.where(usual > 0, usual, 1), 1)
+
+
+def level_factors(levels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """(k, c). The `levels` are some scores of each target, above the logarithms of their factors."""
+    knots, logs = np.split(levels, 2)
+    factors = np.ones(scores.shape)
+    for target in np.flatnonzero(logs.any(axis=0)):
+        factors[:, target] = np.exp(np.interp(scores[:, target], knots[:, target], logs[:, target]))
+    return factors
+
+
+def fitted_levels(errors: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The levels, and the errors over the factors that the other rows give them.
+
+    A target has such factors only if they suit each third of the rows, which are in order, better than none do.
+    """
+    count = min(len(errors) // _ROWS_OF_A_LEVEL, _MOST_LEVELS)
+    if count < _FOLDS or not np.isfinite(scores).all():
+        return np.zeros((2, errors.shape[1])), errors
+    logs = np.log(np.maximum(errors, np.maximum(1e-3 * errors.mean(axis=0), 1e-300)))
+    factors, has_gained = np.empty(errors.shape), np.ones(errors.shape[1], bool)
+    for own in np.arange(len(errors)) * _FOLDS // len(errors) == np.arange(_FOLDS)[:, None]:
+        factors[own] = level_factors(_levels(logs[~own], scores[~own], count), scores[own])
+        has_gained &= _quantile_loss(logs[own] - np.log(factors[own])) < _quantile_loss(logs[own])
+    luck = max(_LEAST_GAIN, _ROWS_OF_LUCK / len(errors))
+    has_gained &= _quantile_loss(logs - np.log(factors)) < (1 - luck) * _quantile_loss(logs)
+    return np.where(has_gained, _levels(logs, scores, count), 0), errors / np.where(has_gained, factors, 1)
+
+
+def _levels(logs: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """For so many bands of equally many rows. The first and the last are halved, since errors change most there.
+
+    A dip that is narrower than a usual error is filled in, because the final network's scores move by that much.
+    """
+    order, edges = np.argsort(scores, axis=0, kind="stable"), (np.arange(count) + 0.5) * len(logs) // count
+    of_scores, of_logs = (np.split(np.take_along_axis(one, order, axis=0), edges.astype(int)) for one in (scores, logs))
+    sizes = np.array([np.quantile(band, COVERAGE, axis=0) for band in of_logs]) - np.quantile(logs, COVERAGE, axis=0)
+    knots, reach = np.array([np.median(band, axis=0) for band in of_scores]), np.exp(logs).mean(axis=0)
+    for own, at, step in zip(sizes.T, knots.T, reach, strict=True):
+        own[:] = np.maximum(own, np.mean([np.interp(at + way * step, at, own) for way in (-1, 1)], axis=0))
+    return np.vstack([knots, np.maximum(sizes, -np.log(_WIDEST_RANGE))])
+
+
+def _quantile_loss(logs: np.ndarray) -> np.ndarray:
+    beyond = logs - np.quantile(logs, COVERAGE, axis=0)
+    return (beyond * (COVERAGE - (beyond < 0))).sum(axis=0)
