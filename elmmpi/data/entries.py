@@ -187,7 +187,8 @@ def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
             weight = datasets.side_by_side(file if entry.weight and entry.weight in file else y_file, weight_names)
         if not x.parts:
             raise InputError(f"{pair[0]}: {entry.table} has no columns besides y.")
-        if x.table and not entry.table and entry.x != entry.y and set(x.stored) & set(y.stored):
+        is_a_forecast = entry.x == entry.y and task == "regression"
+        if x.table and not (entry.table or is_a_forecast) and set(x.stored) & set(y.stored):
             raise InputError(f"{pair[0]}: {x.table} holds y too. Give it as `table: {x.table}`, and y by its name.")
         group = _group(entry.group, x, file, y_file, entry.table) if entry.group else Frame()
         derivatives = DerivativeColumns(

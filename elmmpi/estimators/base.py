@@ -61,11 +61,11 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
                 self._keep(in_memory.trained(self._settings(), arrays), origin)
         return self
 
-    def novelty(self, X: ArrayLike) -> np.ndarray:
+    def novelty(self, X: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
         """(n,): about 1 for a typical training row, and far above it for a row unlike them."""
         if not self.model_.has_novelty:
             raise InputError("This model cannot tell novelty, because no rows were held out. Set calibrate=True.")
-        return self.model_.novelty(self._rows(X))
+        return self.model_.novelty(self._rows(X), groups)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `elmmpi.load` and the commands read."""
@@ -103,6 +103,8 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _add(self, X: Any, y: Any, sample_weight: Any, gradient: Any = None, operator: Any = None) -> None:
         """The first rows fix the steps and the layer, so they are kept and fitted afresh until they are typical."""
+        if self.window:
+            raise InputError("partial_fit cannot go with a window, which would end at each batch. Use fit.")
         early = self.__dict__.get("_early")
         is_first = not self._has_rows()
         arrays = self._arrays(X, y, sample_weight, reset=is_first).with_derivatives(gradient, operator)
@@ -141,7 +143,7 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         solver = {name: getattr(self, name) for name in ("ridge", "calibrate", "precision")}
         return {
             "task": self._task,
-            "data": {name: getattr(self, name) for name in ("scale", "convolve", "missing", "hold_out")},
+            "data": {name: getattr(self, name) for name in ("scale", "convolve", "missing", "hold_out", "window")},
             "network": network | {"seed": self._seed},
             "solver": solver | {"intercept": self.fit_intercept},
         }
@@ -175,8 +177,8 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
     def _targets(self, y: Any, reset: bool) -> np.ndarray:
         """As the engine takes them. With `reset`, this also sets `_task`."""
 
-    def _scores(self, X: ArrayLike) -> np.ndarray:
-        return self.model_.scores(self._rows(X))
+    def _scores(self, X: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
+        return self.model_.scores(self._rows(X), groups)
 
     def _rows(self, X: ArrayLike) -> Any:
         if self._recipe:

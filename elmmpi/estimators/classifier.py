@@ -35,6 +35,7 @@ class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
         convolve: bool | Mapping[str, int] | None = None,
         missing: str = "auto",
         hold_out: str = "spread",
+        window: Mapping[str, Any] | None = None,
         fit_intercept: bool = True,
         class_weight: str | Mapping[Any, float] | None = None,
         calibrate: bool | str = "auto",
@@ -66,22 +67,22 @@ class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
                 self.classes_: np.ndarray = np.union1d(self.classes_, classes)
         return self
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        scores = self._scores(X)
+    def predict(self, X: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
+        scores = self._scores(X, groups)
         if self._task == "multilabel":
             return self.model_.decide(scores).astype(self._indicator_type)
         return self.classes_[self._columns()[scores.argmax(axis=1)]]
 
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        scores = self._scores(X)
+    def predict_proba(self, X: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
+        scores = self._scores(X, groups)
         if self._only_class() is None:
             self._warn_unless_calibrated()
             scores = self.model_.probabilities(scores)
         return self._for_all_classes(scores, 0.0)
 
-    def decision_function(self, X: ArrayLike) -> np.ndarray:
+    def decision_function(self, X: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
         """(n, classes) scores. For two classes or several labels, a value above 0 is a yes."""
-        scores = self._scores(X)
+        scores = self._scores(X, groups)
         if self._task == "multilabel":
             return scores - THRESHOLD
         scores = self._for_all_classes(scores, scores.min(axis=1, keepdims=True) - 1)
@@ -123,8 +124,8 @@ class ELMClassifier(ClassifierMixin, BaseELM):  # type: ignore[misc]
         early = None if "_run" in self.__dict__ else self.__dict__.get("_early")
         return np.unique(early.y[early.weight > 0]) if early else None
 
-    def _scores(self, X: ArrayLike) -> np.ndarray:
-        return super()._scores(X) if self._only_class() is None else np.ones((self._rows(X).shape[0], 1))
+    def _scores(self, X: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
+        return super()._scores(X, groups) if self._only_class() is None else np.ones((self._rows(X).shape[0], 1))
 
     def _columns(self) -> np.ndarray:
         """Where the model's classes are among `classes_`, which may also name some that have had no rows."""

@@ -35,6 +35,7 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
         convolve: bool | Mapping[str, int] | None = None,
         missing: str = "auto",
         hold_out: str = "spread",
+        window: Mapping[str, Any] | None = None,
         fit_intercept: bool = True,
         calibrate: bool | str = "auto",
         precision: str = "double",
@@ -72,21 +73,27 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
             self._add(X, y, sample_weight, gradient, operator)
         return self
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        return self._shaped(self._scores(X))
+    def predict(self, X: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
+        return self._predicted(self.model_.predict(self._rows(X), groups))
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        if self.model_.forecasting:
+            raise InputError("score cannot judge a forecast, whose targets are those of later rows. Use evaluate.")
+        return super().score(X, y, sample_weight)
 
     def gradient(self, X: ArrayLike) -> np.ndarray:
         """That of `predict`, with one more axis for the inputs."""
         return self.model_.gradient(self._rows(X)).reshape(-1, *self._target_shape, self.model_.inputs)
 
-    def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    def predict_interval(
+        self, X: ArrayLike, coverage: float = 0.9, groups: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper bounds, between which that share of new targets falls."""
-        scores, novelty = self.model_.scores_and_novelty(self._rows(X))
         if (status := self.model_.calibration.status) != "fresh":
             cause = "it has changed since they were measured" if status == "stale" else "no rows were held out"
             raise InputError(f"This model has no intervals, because {cause}. {self._how_to_calibrate()}")
-        lower, upper = self.model_.interval(scores, coverage, novelty)
-        return self._shaped(lower), self._shaped(upper)
+        lower, upper = self.model_.predict_interval(self._rows(X), coverage, groups)
+        return self._predicted(lower), self._predicted(upper)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -105,6 +112,9 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
         if y[0].size != math.prod(self._target_shape):
             raise InputError(f"y has {y[0].size} columns, but the first batch had {math.prod(self._target_shape)}.")
         return self._shaped(y)
+
+    def _predicted(self, values: np.ndarray) -> np.ndarray:
+        return values if self.model_.forecasting else self._shaped(values)
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(len(values), *self._target_shape)

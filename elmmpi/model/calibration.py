@@ -116,7 +116,7 @@ class Calibration:
         return cls("none", 1 / np.maximum(noise, 0.05))
 
     def without_idle_parts(self) -> "Calibration":
-        return self if self.levels is None or self.levels.any() else replace(self, levels=None)
+        return self if self.levels is None or np.split(self.levels, 2)[1].any() else replace(self, levels=None)
 
     def outdated(self) -> "Calibration":
         """For a network that has changed. Its errors may now have any size."""

@@ -244,10 +244,6 @@ class Model(ModelOutline):
         """(n, c): a column for each class or target. A forecast has all targets for one horizon after the other."""
         return self.own_scores(self._outputs(X, groups)[0])
 
-    def scores_and_novelty(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray | None]:
-        """For little more than the cost of either. Not part of the public interface."""
-        return self._outputs(X, None, with_novelty=True)
-
     def gradient(self, X: ArrayLike) -> np.ndarray:
         """Of the scores, by the raw inputs: (n, d) for one target, and else (n, c, d). It is NaN along a gap."""
         from elmmpi.model.slopes import Slopes  # which a program that only predicts starts sooner without

@@ -10,6 +10,7 @@ _LEAST_GAIN, _ROWS_OF_LUCK = 0.01, 15
 COVERAGE = 0.9
 _MOST_JUDGED_ROWS, _FEW_ROWS, _FOLDS = 4096, 500, 3
 _ROWS_OF_A_LEVEL, _MOST_LEVELS, _WIDEST_RANGE = 75, 12, 30.0
+_BEYOND, _CLEARLY = 2 ** np.array([[0.5], [1], [2], [3], [4], [5]]), 2.0
 _ROWS_TO_TRUST_A_LANE = 10
 
 
@@ -64,7 +65,9 @@ def level_factors(levels: np.ndarray, scores: np.ndarray) -> np.ndarray:
 def fitted_levels(errors: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The levels, and the errors over the factors that the other rows give them.
 
-    A target has such factors only if they suit each third of the rows, which are in order, better than none do.
+    A target has a factor for each band of its scores if that suits each third of the rows, which are in order, better
+    than none does. Otherwise, and above the bands, the factors may follow a power of the score, as for a series that
+    grows.
     """
     count = min(len(errors) // _ROWS_OF_A_LEVEL, _MOST_LEVELS)
     if count < _FOLDS or not np.isfinite(scores).all():
@@ -76,7 +79,23 @@ def fitted_levels(errors: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, n
         has_gained &= _quantile_loss(logs[own] - np.log(factors[own])) < _quantile_loss(logs[own])
     luck = max(_LEAST_GAIN, _ROWS_OF_LUCK / len(errors))
     has_gained &= _quantile_loss(logs - np.log(factors)) < (1 - luck) * _quantile_loss(logs)
-    return np.where(has_gained, _levels(logs, scores, count), 0), errors / np.where(has_gained, factors, 1)
+
+    knots, sizes = np.split(_levels(logs, scores, count), 2)
+    power, middle = _power(logs, scores), np.median(scores, axis=0)
+    sizes = np.where(has_gained, sizes, power * np.log(np.where(power > 0, knots / np.where(power > 0, middle, 1), 1)))
+    above = knots[-1] + abs(knots[-1]) * (_BEYOND - 1), sizes[-1] + power * np.log(_BEYOND)
+    levels = np.vstack([knots, above[0], sizes, above[1]])
+    return levels, errors / np.where(has_gained, factors, level_factors(levels, scores))
+
+
+def _power(logs: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """(c,), up to 1. It is 0 unless the scores are positive, and the errors clearly grow with them."""
+    along = np.log(np.where(scores.min(axis=0) > 0, scores, 1))
+    along -= along.mean(axis=0)
+    sizes = np.exp(logs - logs.max(axis=0))
+    sizes, squares = sizes / sizes.mean(axis=0), np.maximum(np.square(along).sum(axis=0), 1e-300)
+    slope = (along * sizes).sum(axis=0) / squares
+    return np.where(slope > _CLEARLY * sizes.std(axis=0) / np.sqrt(squares), np.minimum(slope, 1), 0)
 
 
 def _levels(logs: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:

@@ -35,6 +35,19 @@ def _convolved(x: np.ndarray, step: dict[str, np.ndarray]) -> np.ndarray:
     return np.sqrt(np.column_stack(pooled))
 
 
+def _dilated(x: np.ndarray, step: dict[str, np.ndarray]) -> np.ndarray:
+    signals, shares, sizes = x.reshape(-1, *step["shape"]).transpose(0, *(step["axes"] + 1)), [], []
+    for kernel, dilation, bias in zip(step["filters"], step["dilations"], step["bias"], strict=True):
+        size = kernel.shape[1]
+        spread = np.zeros((1, len(kernel), dilation * (size - 1) + 1))
+        spread[..., ::dilation] = kernel
+        padded = np.pad(signals, [(0, 0), (0, 0), (dilation * (size // 2), dilation * ((size - 1) // 2))], "edge")
+        responses = scipy.signal.correlate(padded, spread, "valid", "direct")[:, 0] + bias
+        shares.append(responses.clip(0, 1).mean(axis=1))
+        sizes.append((responses - 1).clip(0).mean(axis=1))
+    return np.column_stack(shares + sizes)
+
+
 def _ranked(x: np.ndarray, step: dict[str, np.ndarray]) -> np.ndarray:
     return np.column_stack(list(map(np.interp, x.T, step["knots"], step["values"])))
 
@@ -72,6 +85,7 @@ class Reference:
                 for name, apply in (
                     ("columns", _encoded),
                     ("convolution", _convolved),
+                    ("dilated", _dilated),
                     ("quantiles", _ranked),
                     ("clipping", _clipped),
                 )

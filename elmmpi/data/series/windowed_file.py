@@ -104,10 +104,10 @@ class WindowedFile(DataFile):
                 before, after, is_whole = self.series.around(rows, window.past, window.future)
                 first, end = int(before[:, 0].min()), int(after[:, -1].max()) + 1
                 if held is None or first < origin or end > origin + len(held.x):
-                    origin = first if self.series.order is None else 0
-                    held = self._checked(
-                        read(origin, min(max(end, origin + self._steps_ahead), self.steps.rows)), origin
-                    )
+                    goes_on = held is not None and origin <= first <= origin + len(held.x)
+                    origin, ahead = first, first + self._steps_ahead if goes_on else end
+                    origin, ahead = (origin, ahead) if self.series.order is None else (0, self.steps.rows)
+                    held = self._checked(read(origin, min(max(end, ahead), self.steps.rows)), origin)
                 steps, weight = np.take(held.x, before - origin, axis=0), held.weight[rows - origin]
                 if held.y is None or not window.future:
                     return steps, None if held.y is None else held.y[rows - origin], weight

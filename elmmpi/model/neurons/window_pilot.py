@@ -9,14 +9,14 @@ import numpy as np
 from elmmpi.data.series.window import Window
 from elmmpi.data.summaries import Moments, spaced, uniform_hash
 from elmmpi.model.activations import Layer, Neurons
-from elmmpi.model.neurons.pilot import PilotRows, PilotSums
+from elmmpi.model.neurons.pilot import Outcome, PilotRows, PilotSums
 
 _LEAST_WINDOWS, _MOST_ROWS = 10, 12_000
 _MOST_HORIZONS, _MOST_CLASSES, _MOST_LINES, _NEURONS = 8, 64, 1500, 300
 _FACTORS = (0.0, 0.5, 3.0)
 """On the outputs of the other neurons, beside the linear ones."""
-_MARGIN = 0.02
-"""Within it, a forecast is centred, since a drift may yet come. Shapes, which hold no linear map, must gain more."""
+_MARGIN, _LEAST_GAIN, _SURE_GAIN = 2.0, 0.01, 0.1
+"""In standard errors, and as shares of the loss."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,10 @@ class SampledWindows:
     y: np.ndarray
     weight: np.ndarray
     """As `Window.rows` takes them."""
-    is_judged: np.ndarray
+    parts: np.ndarray
+    """The number of the series, or of the stretch of time, that each judges with. It is −1 for those to fit."""
+    total: int
+    """The windows that they were drawn from."""
 
     @cached_property
     @np.errstate(invalid="ignore")
@@ -46,19 +49,30 @@ def best_window(candidates: Sequence[Window], sample: SampledWindows, fills: boo
     counts = np.isfinite(rows.x).all(axis=1) & (rows.weight > 0)
     if rows.y.dtype.kind == "f":
         counts &= np.isfinite(rows.y).reshape(len(counts), -1).all(axis=1)
-    parts = [np.flatnonzero(counts & part) for part in (~sample.is_judged, sample.is_judged)]
+    parts = [np.flatnonzero(counts & part) for part in (sample.parts < 0, sample.parts >= 0)]
     if min(map(len, parts)) < _LEAST_WINDOWS:
-        return max(candidates, key=lambda one: (not one.shapes, one.shared, one.centre == bool(one.future)))
+        return max(candidates, key=lambda one: (not one.shapes, one.shared, _is_safe(one)))
 
-    def handicapped(window: Window) -> float:
-        handicap = (window.shapes + (not window.centre)) if window.future else 2 * window.centre
-        return _loss(window, sample, parts[0], parts[1], fills) * (1 + _MARGIN * handicap)
+    found = {one: outcome for one in candidates if (outcome := _outcome(one, sample, parts[0], parts[1], fills))}
+    if not found:
+        return candidates[0]
+    best, safest = (
+        min(among, key=lambda one: found[one].loss) for among in (found, [*filter(_is_safe, found)] or found)
+    )
+    gain = 1 - found[best].loss / (found[safest].loss or 1)
+    by_luck = max(_LEAST_GAIN, (best.past + best.future) / sample.total)  # one part in those that do not overlap
+    return best if gain > _SURE_GAIN or (gain > by_luck and found[best].beats(found[safest], _MARGIN)) else safest
 
-    return min(candidates, key=handicapped)
+
+def _is_safe(window: Window) -> bool:
+    """A forecast is centred, since a drift may yet come, and sees its steps, which hold the linear map."""
+    return window.centre and not window.shapes if window.future else not window.centre
 
 
 @np.errstate(all="ignore")
-def _loss(window: Window, sample: SampledWindows, fitted: np.ndarray, judged: np.ndarray, fills: bool) -> float:
+def _outcome(
+    window: Window, sample: SampledWindows, fitted: np.ndarray, judged: np.ndarray, fills: bool
+) -> Outcome | None:
     """All candidates are judged on the same windows, and in the same units."""
     order, lanes = np.concatenate([fitted, judged]), window.lanes
     if window.shared:
@@ -77,16 +91,27 @@ def _loss(window: Window, sample: SampledWindows, fitted: np.ndarray, judged: np
     else:
         y = _standardised(rows.y, rows.weight)
     z = _standardised(rows.x[:, -_MOST_LINES:], rows.weight)
-    width, random = z.shape[1], np.random.Generator(np.random.PCG64(0))
-    others = Neurons("relu", random.standard_normal((width, _NEURONS)) / width**0.5, random.standard_normal(_NEURONS))
+    width = z.shape[1]
     weight = rows.weight / rows.weight.max()
-    problem = PilotRows(None, z.astype(np.float32), y.astype(np.float32), weight, False, _NEURONS, count)  # type: ignore[arg-type]
-    sums = PilotSums(problem, Layer((others,)), slice(None))
+    parts = np.repeat(np.unique(sample.parts[judged], return_inverse=True)[1], lanes)
+    z, y = z.astype(np.float32), y.astype(np.float32)
+    problem = PilotRows(None, z, y, weight, False, _NEURONS, count, parts)  # type: ignore[arg-type]
+    sums = PilotSums(problem, Layer((_other_neurons(width),)), slice(None))
     best = None
     for factor in _FACTORS:
         outcome = sums.outcome(np.concatenate([np.ones(width), np.full(_NEURONS, factor)]), best)
         best = outcome if outcome and (best is None or outcome.loss < best.loss) else best
-    return best.loss if best else np.inf
+    return best
+
+
+def _other_neurons(width: int) -> Neurons:
+    """Half of them see only a column or two, mostly of the last steps."""
+    random = np.random.Generator(np.random.PCG64(0))
+    weights, few = random.standard_normal((width, _NEURONS)) / width**0.5, np.arange(_NEURONS // 2)
+    weights[:, few] = 0
+    for own in (few, few[::2]):
+        weights[-((width + 1) ** random.random(len(own))).astype(int), own] = random.choice([-1, 1], len(own))
+    return Neurons("relu", weights, random.standard_normal(_NEURONS))
 
 
 def _standardised(values: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from elmmpi.data.series.window import SHAPES, Window, WindowSettings
 from elmmpi.data.series.windowed_file import WindowedFile, windowed
 from elmmpi.data.summaries import uniform_hash
 from elmmpi.data.table import concatenated
+from elmmpi.model.neurons.designs import among_the_first_third
 from elmmpi.model.neurons.window_pilot import SampledWindows, best_window
 from elmmpi.parallel.resources import blas_threads
 from elmmpi.parallel.team import Team
@@ -28,6 +29,7 @@ _SAMPLED_WINDOWS, _SAMPLED_VALUES, _WINDOWS_OF_A_READ = 6000, 2**23, 16
 _ALIKE = 4.0
 """Channels whose spreads and origins differ by less are in one unit."""
 _ENOUGH_SERIES, _ENOUGH_TO_FORECAST = 5, 10
+PARTS_OF_A_SERIES = 30
 
 
 def has_enough_series(files: Sequence[WindowedFile], config: Config) -> bool:
@@ -191,6 +193,8 @@ def _sampled(files: Sequence[WindowedFile], by_series: bool) -> SampledWindows:
             parts += map(stretches, np.split(rows, reads))
     steps, y, weight = map(concatenated, zip(*parts, strict=True))
     ranks = np.unique(np.concatenate(keys), return_inverse=True)[1]
-    is_judged = 3 * (ranks / (ranks.max() + 1) if by_series else np.concatenate(ages)) < 1
+    numbers = ranks if by_series else (PARTS_OF_A_SERIES * np.concatenate(ages)).astype(int)
     weight = np.where(np.ma.getmaskarray(y).reshape(len(y), -1).any(axis=1), 0, np.asarray(weight))
-    return SampledWindows(np.asarray(steps), np.asarray(y), weight, is_judged)
+    return SampledWindows(
+        np.asarray(steps), np.asarray(y), weight, np.where(among_the_first_third(numbers), numbers, -1), total
+    )

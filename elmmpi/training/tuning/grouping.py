@@ -16,12 +16,12 @@ from elmmpi.data.series.windowed_file import WindowedFile
 from elmmpi.data.summaries import Sample, is_among
 from elmmpi.solvers.job import FileRecord
 from elmmpi.training.context import Context
-from elmmpi.training.files.windows import has_enough_series
+from elmmpi.training.files.windows import PARTS_OF_A_SERIES, has_enough_series
 
 _LEAST_GROUPS, _FEW_GROUPS, _ENOUGH_GROUPS = 3, 10, 100
 _MOST_STRETCHES = 1_000_000
 _LAST_SHARE, _MOST_LAST_STEPS, _MOST_WINDOWS = 0.2, 20_000, 100
-_PARTS_OF_A_SERIES, _ROWS_AT_ONCE = 30, 2**16
+_ROWS_AT_ONCE = 2**16
 
 
 class NoJudges(InputError):
@@ -145,7 +145,7 @@ class SeriesGrouping(Grouping):
         for origin, file in self._series.items():
             here, (starts, stops) = (origin <= sample.places) & (sample.places < origin + file.rows), file.usable
             places, which = file.series.locate((sample.places[here] - origin) // file.window.lanes)
-            parts[here] = _PARTS_OF_A_SERIES * (stops[which] - 1 - places) // (stops - starts)[which]
+            parts[here] = PARTS_OF_A_SERIES * (stops[which] - 1 - places) // (stops - starts)[which]
         return replace(sample, groups=parts)
 
     @property

@@ -49,9 +49,9 @@ def convolved(x, shape, axes, filters, bias, pool, stride):
 @pytest.mark.parametrize(
     ("shape", "channels", "settings"),
     [
-        ((37,), 1, {}),
+        ((37,), 1, {"stride": 1}),
         ((41, 3), 3, {"size": 4, "pool": 5, "stride": 3}),
-        ((6, 50), 6, {}),
+        ((6, 50), 6, {"stride": 2}),
         ((9, 7), 1, {}),
         ((9, 7, 1), 1, {"size": 1, "filters": 1}),
         ((9, 7, 3), 3, {"size": 2, "pool": 3, "stride": 4}),
