@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from elmmpi.training.flow import Result
 
 __version__ = "0.3.0.dev0"
-__all__ = ["ElmError", "InputError", "Model", "__version__", "fit", "grow", "load", "merge", "update"]
+__all__ = ["ElmError", "InputError", "Model", "__version__", "fit", "grow", "load", "merge", "sums", "update"]
 _Path = str | os.PathLike[str]
 _Config = _Path | Mapping[str, Any]
 
@@ -72,6 +72,17 @@ def merge(config: _Config, models: Iterable[_Path], comm: Any = None) -> "Model"
 
     files = list(map(Path, _paths(models)))
     return _run(config, comm, lambda team, loaded: merge(team, loaded, files))
+
+
+def sums(config: _Config, out: _Path, like: _Path | None = None, comm: Any = None) -> None:
+    """Do what the `sums` command does. The config and the ranks are as for `fit`."""
+    from elmmpi.parallel.world import open_team
+    from elmmpi.training.commands.sums import sums
+    from elmmpi.training.config.loading import load_config
+
+    with open_team(comm) as team:
+        loaded = team.on_root(lambda: load_config(config, has_output=False))
+        sums(team, loaded, Path(*_paths([out])), None if like is None else Path(*_paths([like])))
 
 
 def _run(config: _Config, comm: Any, workflow: Callable[["Team", "Config"], "Result"]) -> "Model":

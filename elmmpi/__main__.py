@@ -18,6 +18,7 @@ COMMANDS = (
     "grow",
     "update",
     "merge",
+    "sums",
     "prune",
     "plan",
     "predict",

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Usage: sbatch [--ntasks=N] [--time=T] jobs/train-gpu.sbatch CONFIG [--set KEY=VALUE]...
+# Usage: sbatch [--ntasks=N] [--time=T] jobs/train-gpu.sbatch [COMMAND] ARGUMENTS...
+# The command is train, unless it is named: grow, update, merge, prune, sums, predict or evaluate.
 #
 # ======== Site settings: edit only from here to the next line of = signs ========
 #SBATCH --ntasks=4
@@ -21,7 +22,12 @@ mpi= # for srun --mpi; if empty, it follows from the MPI library
 # ================================================================================
 
 set -u
-set -- --set layout.device=gpu "$@"
+command=train
+case ${1-} in train | grow | update | merge | prune | sums | predict | evaluate) command=$1 && shift ;; esac
+case $command in
+    predict | evaluate) set -- --device gpu "$@" ;;
+    *) set -- --set layout.device=gpu "$@" ;;
+esac
 
 if [[ -z $mpi ]]; then
     library=$("$python" -c 'import mpi4py; mpi4py.rc.initialize = False
@@ -76,7 +82,7 @@ if [[ $mpi == pmi2 ]]; then
     for ((i = 0; i < ${SLURM_RESTART_COUNT:-0}; i++)); do srun --nodes=1 --ntasks=1 --mpi=none true; done
 fi
 
-srun --mpi="$mpi" --cpus-per-task="$threads" --kill-on-bad-exit=1 "$python" -m elmmpi.train "${arguments[@]}" &
+srun --mpi="$mpi" --cpus-per-task="$threads" --kill-on-bad-exit=1 "$python" -m "elmmpi.$command" "${arguments[@]}" &
 step=$! cancelled=
 trap 'kill -USR1 $step 2>/dev/null' USR1
 trap 'cancelled=yes' TERM # stay until the ranks have written their checkpoint

@@ -3,18 +3,10 @@
 
 from pathlib import Path
 
-from elmmpi.training.planning.job_script import general_script
+from elmmpi.training.planning.job_script import general_scripts
 
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
-USAGES = {
-    "train": "CONFIG [--set KEY=VALUE]...",
-    "grow": "CONFIG [--to N] [--set KEY=VALUE]...",
-    "update": "CONFIG [--set KEY=VALUE]... [--forget FILE...]",
-    "merge": "CONFIG MODEL MODEL... [--set KEY=VALUE]...",
-    "predict": "MODEL DATA... --out FILE",
-}
 
 if __name__ == "__main__":
-    for command, usage in USAGES.items():
-        (JOBS / f"{command}.sbatch").write_text(general_script(command, usage))
-    (JOBS / "train-gpu.sbatch").write_text(general_script("train", USAGES["train"], gpu=True))
+    for name, script in general_scripts().items():
+        (JOBS / f"{name}.sbatch").write_text(script)

@@ -7,7 +7,7 @@ import numpy as np
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import Lines, amount, counted, duration, joined, listing, printable, render
-from elmmpi.data.hdf5.opening import datasets, links, open_file
+from elmmpi.data.hdf5.opening import attribute, datasets, links, open_file
 from elmmpi.data.hdf5.tables import open_table, tables
 from elmmpi.model.metrics import headline
 from elmmpi.model.model import ModelOutline
@@ -19,6 +19,8 @@ def describe(path: Path) -> str:
     if path.is_dir():
         return render(_describe_state(path))
     with open_file(path) as file:
+        if attribute(file, "format") == "elmmpi-sums":
+            return render(_describe_sums(path))
         if not is_model(file):
             from elmmpi.cli.starter import starter_config
 
@@ -97,7 +99,7 @@ def _describe_tuning(outline: ModelOutline, tuning: TuningRecord) -> Lines:
         tried = f"{len(curve)} tried, from {curve[0]['ridge']:g} to {curve[-1]['ridge']:g}"
         lines.append(("Ridge", f"{describe_ridge(outline)}; {tried}{staleness('ridge_curve')}"))
     points = ", ".join(f"{point['neurons']:,} → {figure(point)}" for point in tuning["size_curve"])
-    measure = "RMSE" if outline.task == "regression" else "error"
+    measure = "error" if "error" in tuning["size_curve"][0] else "RMSE"
     return [*lines, ("Size", f"neurons → {measure} on {rows}: {points}{staleness('size_curve')}")]
 
 
@@ -130,6 +132,23 @@ def describe_origin(path: Path, outline: ModelOutline) -> Lines:
             *(("Warning", warning) for warning in training["warnings"]),
         ]
     return lines
+
+
+def _describe_sums(path: Path) -> Lines:
+    from elmmpi.solvers.sums_file import SumsFile
+
+    (sums := SumsFile.of(str(path))).verify()
+    own, shape = sums.signature, read_shape(path)
+    lines = [
+        ("Sums", f"{path}: {sums.task}, of {counted(sums.rows, 'row')}, with {sums.counts.held_out:,} held out"),
+        (
+            "Network",
+            f"{counted(sum(size for _, size in shape), 'neuron')} on {counted(own.width, 'input')}; {own.y_form}",
+        ),
+    ]
+    lines += [("Window", str(own.window))] if own.window else []
+    lines += [("Classes", listing(sums.counts.classes.tolist(), 20))] if sums.counts.classes is not None else []
+    return lines + ([("Inputs", listing(own.column_info.inputs))] if own.column_info.inputs else [])
 
 
 def _describe_state(path: Path) -> Lines:

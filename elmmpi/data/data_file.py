@@ -41,6 +41,7 @@ class DataFile:
     """The column that `convert --group` named."""
     takes_gaps: bool = False
     derivatives: DerivativeColumns = field(default_factory=DerivativeColumns)
+    has_checked_itself: bool = False
 
     @property
     def rows(self) -> int:

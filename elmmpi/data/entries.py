@@ -27,6 +27,7 @@ from elmmpi.parallel.team import Team
 FilePair = tuple[str, str]
 """The files of x and of y, which are usually one."""
 DERIVATIVE_KEYS = ("gradient", "operator")
+SUMS_FORMAT = "elmmpi-sums"
 
 
 class DataEntry(Section):
@@ -137,10 +138,7 @@ def open_files(
     """
     window, labelled = window or (like.window if like else None), task is not None
     task = None if window and not window.reads_y else task
-    with team.together():
-        first, last = (len(pairs) * (team.rank - team.root + end) // team.size for end in (0, 1))
-        mine = [_inspect(pair, entry, task) for pair in pairs[first:last]]
-    candidates = team.collect(mine)
+    candidates = team.shared(lambda pair: _inspect(pair, entry, task), pairs)
     stamps = team.on_root(lambda: [paths.stamp(candidate.paths) for candidate in candidates])
     if candidates and not like:
         clearest = min(candidates, key=lambda one: (len(one.options), one.way(None) is None))
@@ -170,6 +168,8 @@ def with_group(entry: DataEntry, name: str | None) -> DataEntry:
 
 def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
     with open_file(pair[0]) as file, open_file(pair[1]) as y_file:
+        if attribute(file, "format") == SUMS_FORMAT:
+            raise InputError(f"{pair[0]} holds sums and no rows, so it serves only as data.train.")
         weight_names = [entry.weight] if entry.weight and task else []
         table = open_table(file, entry.table) if entry.table else None
         if table is not None:

@@ -39,7 +39,7 @@ def class_weights(
 ) -> tuple[tuple[Label, float], ...]:
     """A factor for each label, given the weight of its rows. Those that are `fixed` stay as they are."""
     if not setting:
-        return ()
+        return tuple(fixed)
     if isinstance(setting, str):
         mean = sum(totals.values()) / len(totals)
         factors = {label: mean / total for label, total in totals.items()}
@@ -55,7 +55,7 @@ def class_weights(
             )
         factors = dict.fromkeys(totals, 1.0) | given
     factors |= dict(fixed)
-    if sum(factors[label] > 0 for label in totals) < 2:
+    if sum(factors[label] > 0 for label in totals) < min(2, len(totals)):
         raise InputError("solver.class_weight must leave at least two classes with a weight above 0.")
     return tuple(sorted(factors.items()))
 

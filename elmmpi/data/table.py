@@ -74,6 +74,10 @@ class RowSource(Protocol):
     def takes_gaps(self) -> bool:
         """Whether those in x are for an input step to fill."""
 
+    @property
+    def has_checked_itself(self) -> bool:
+        """Whether any missing values that it gives are to be skipped."""
+
     def open(self) -> AbstractContextManager[Reader]: ...
 
     def place(self, part: str, row: int, column: int) -> str:
@@ -151,7 +155,7 @@ class Table:
                 rows = replace(rows, x=with_gaps_as_nan(values))
                 if not (bad := np.isinf(rows.x)).any():
                     continue
-            if not self.skip_missing:
+            if not (self.skip_missing or file.has_checked_itself):
                 row, column = np.argwhere(bad)[0]
                 may_fill = part == "x" and not (file.takes_gaps or self.derivative_width)
                 among = "" if part == "derivatives" else f", column {column}"

@@ -53,6 +53,8 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         with self._all_or_nothing():
             is_warm = self.warm_start and self.__sklearn_is_fitted__()
             arrays = self._arrays(X, y, sample_weight, reset=True).grouped(groups).with_derivatives(gradient, operator)
+            if not self._can_fit(arrays):
+                raise InputError("The training rows have only one class. A classifier needs at least two.")
             self._draw_seed(keep=is_warm)
             origin = self._lasting_parameters(), arrays.digest()
             if is_warm and origin == self._origin:
@@ -111,8 +113,7 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         if is_first or early:
             self._draw_seed(keep=not is_first)
             arrays = early + arrays if early else arrays
-            can_fit = self._task != "classification" or len(np.unique(arrays.y[arrays.weight > 0])) > 1
-            if can_fit:
+            if can_fit := self._can_fit(arrays):
                 self._keep(in_memory.trained(self._settings(), arrays), (self._lasting_parameters(), None))
             if not can_fit or len(arrays.y) < _TYPICAL_ROWS:
                 self._early: Arrays | None = arrays.copy()
@@ -121,6 +122,9 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         if changed := [name for name, value in (now | {"neurons": self.neurons}).items() if value != before[name]]:
             raise InputError(f"{listing(changed)} cannot change between batches. Use fit, with all the rows.")
         self._keep(in_memory.with_rows(self._run, self._settings(), arrays), (now, None))
+
+    def _can_fit(self, arrays: Arrays) -> bool:
+        return self._task != "classification" or len(np.unique(arrays.y[arrays.weight > 0])) > 1
 
     def _has_rows(self) -> bool:
         return bool(self.__dict__.get("_early")) or self.__sklearn_is_fitted__()

@@ -93,6 +93,10 @@ class Encoding:
         return 1 if self.classes is None else len(self.classes)
 
     @property
+    def has_one_class(self) -> bool:
+        return self.classes is not None and len(self.classes) == 1
+
+    @property
     def y_width(self) -> int:
         return self.outputs if self.classes is None else 1
 

@@ -196,6 +196,12 @@ class ModelOutline:
                 "This model has no intervals, because an equation's residuals do not tell its solution's error. "
                 "Give known values as data.validation, and run update --retune."
             )
+        files = self.record.get("training", {}).get("files", ())
+        if self.calibration.status != "fresh" and any(file.get("held_out") is not None for file in files):
+            raise InputError(
+                "This model has no intervals, because sums do not tell the errors of single rows. Give "
+                "data.validation, and run update --retune."
+            )
         half = self.calibration.half_widths(coverage, novelty, scores)
         return self.decide(scores - half), self.decide(scores + half)
 

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, cast
@@ -27,22 +28,55 @@ from elmmpi.model.steps.scaling import Scaling
 from elmmpi.model.steps.step import Step
 
 FORMAT, VERSION = "elmmpi-model", 3
-_OPTIONAL = {"own_ridges": "output/ridges", "novelty_bias": "novelty/bias", "input_moments": "input/moments"}
 _CALIBRATION = ("sharpness", "curve", "residuals", "widening", "scaled_residuals", "leverage", "levels", "lanes")
 Shape = Sequence[tuple[str, int]]
 """The activation and the size of each group."""
 
 
+@dataclass(frozen=True)
+class LayerOutline:
+    """All that leads from a user's row to the neurons. A model and a file of sums hold it alike."""
+
+    task: str
+    steps: InputSteps
+    """As for training rows."""
+    column_info: ColumnInfo
+    window: Window | None
+    input_moments: np.ndarray | None
+    record: Record
+
+
+def write_layer(file: h5py.File, layer: LayerOutline, shape: Shape, pieces: Iterable[Layer]) -> None:
+    file.attrs["task"] = checked.word(layer.task)
+    checked.write(file, "input/offset", layer.steps.scaling.offset)
+    checked.write(file, "input/scale", layer.steps.scaling.scale)
+    for step in layer.steps.earlier:
+        for key, part in step.arrays.items():
+            checked.write(file, f"input/{step.name}/{key}", part)
+    if layer.input_moments is not None:
+        checked.write(file, "input/moments", layer.input_moments)
+    if layer.window:
+        checked.write(file, "input/window", layer.window.to_json())
+    _write_column_info(file, layer.column_info)
+    parts = (neurons for piece in pieces for neurons in piece.groups)
+    for index, (activation, size) in enumerate(shape):
+        group = file.create_group(f"hidden/{index}")
+        group.attrs["activation"] = checked.word(activation)
+        bias: list[float] = []
+        weights = group.create_dataset("weights", (weights_of_a_neuron(activation, layer.steps.width), size), float)
+        checked.fill(weights, _weights_of(parts, bias))
+        checked.write(group, "bias", np.array(bias))
+    write_record(file, layer.record)
+
+
 def write_model(
     file: h5py.File, outline: ModelOutline, output_weights: Iterable[np.ndarray], shape: Shape, pieces: Iterable[Layer]
 ) -> None:
-    """The output weights arrive a few columns at a time, then those of the novelty, and then the layer in pieces."""
-    file.attrs.update(format=checked.word(FORMAT), format_version=VERSION, task=checked.word(outline.task))
-    checked.write(file, "input/offset", outline.steps.scaling.offset)
-    checked.write(file, "input/scale", outline.steps.scaling.scale)
-    for step in outline.steps.earlier:
-        for key, part in step.arrays.items():
-            checked.write(file, f"input/{step.name}/{key}", part)
+    """The output weights arrive a few columns at a time, then those of the novelty, and then the layer in pieces.
+
+    The outline's steps are as for training rows.
+    """
+    file.attrs.update(format=checked.word(FORMAT), format_version=VERSION)
     width, columns = checked.columns_at_once(outline.neurons), iter(output_weights)
     for name, values in (("output", outline.bias), ("novelty", outline.novelty_bias)):
         if values is not None:
@@ -52,30 +86,15 @@ def write_model(
             )
             checked.write(file, f"{name}/bias", values)
     file["output"].attrs.update(ridge=float(outline.ridge), ridge_requested=float(outline.ridge_requested))
-    for name, values in (
-        ("output/ridges", outline.own_ridges),
-        ("output/classes", outline.classes),
-        ("input/moments", outline.input_moments),
-    ):
+    for name, values in (("output/ridges", outline.own_ridges), ("output/classes", outline.classes)):
         if values is not None:
             checked.write(file, name, values)
-    _write_column_info(file, outline.column_info)
-    if outline.window:
-        checked.write(file, "input/window", outline.window.to_json())
     calibration = file.create_group("calibration")
     calibration.attrs["status"] = checked.word(outline.calibration.status)
     for name in _CALIBRATION:
         if (values := getattr(outline.calibration, name)) is not None:
             checked.write(calibration, name, values)
-    parts = (neurons for piece in pieces for neurons in piece.groups)
-    for index, (activation, size) in enumerate(shape):
-        group = file.create_group(f"hidden/{index}")
-        group.attrs["activation"] = checked.word(activation)
-        bias: list[float] = []
-        weights = group.create_dataset("weights", (weights_of_a_neuron(activation, outline.steps.width), size), float)
-        checked.fill(weights, _weights_of(parts, bias))
-        checked.write(group, "bias", np.array(bias))
-    write_record(file, outline.record)
+    write_layer(file, LayerOutline(*(getattr(outline, field.name) for field in fields(LayerOutline))), shape, pieces)
 
 
 def _weights_of(parts: Iterator[Neurons], bias: list[float]) -> Iterator[np.ndarray]:
@@ -139,7 +158,10 @@ def verify_arrays(path: str | Path) -> None:
     with open_file(path) as file:
         for group in _groups(file):
             checked.read(group["bias"])
-        for dataset in (*_output_weights(file), *(group["weights"] for group in _groups(file))):
+        for dataset in (
+            *(_output_weights(file) if is_model(file) else ()),
+            *(group["weights"] for group in _groups(file)),
+        ):
             checked.verify(dataset)
 
 
@@ -158,35 +180,56 @@ def holds_a_model(path: Path) -> bool:
 def outline_of(file: h5py.File) -> ModelOutline:
     if not is_model(file):
         raise InputError(f"{file.filename} is not an elmmpi model: it lacks the attribute format = '{FORMAT}'.")
+    with reading(file, "model", VERSION):
+        layer, ridges = layer_of(file), file["output"].attrs
+        outline = ModelOutline(
+            **vars(replace(layer, steps=layer.steps.for_prediction())),
+            neurons=len(file["output/weights"]),
+            bias=checked.read(file["output/bias"]),
+            ridge=float(ridges["ridge"]),
+            ridge_requested=float(ridges.get("ridge_requested", ridges["ridge"])),
+            classes=checked.read(file["output/classes"]) if layer.task == "classification" else None,
+            calibration=_calibration(file["calibration"]) if "calibration" in file else Calibration(),
+            own_ridges=_if_there(file, "output/ridges"),
+            novelty_bias=_if_there(file, "novelty/bias"),
+        )
+        _require_fitting(outline, [one.shape for one in _output_weights(file)], _groups(file))
+    return outline
+
+
+@contextmanager
+def reading(file: h5py.File, kind: str, newest: int) -> Iterator[None]:
+    """Refuses a later format, and whatever shows that the file is damaged."""
     try:
-        if (version := int(file.attrs["format_version"])) > VERSION:
+        if (version := int(file.attrs["format_version"])) > newest:
             raise InputError(
-                f"{file.filename} has model format {version}, which is newer than the {VERSION} that this elmmpi "
+                f"{file.filename} has {kind} format {version}, which is newer than the {newest} that this elmmpi "
                 "reads. Upgrade elmmpi."
             )
         file.visit(lambda name: None)  # meets any damaged part now, which would later pass for an absent one
-        task, ridges = attribute(file, "task"), file["output"].attrs
-        outline = ModelOutline(
-            task,
-            _steps(file["input"]),
-            len(file["output/weights"]),
-            checked.read(file["output/bias"]),
-            float(ridges["ridge"]),
-            float(ridges.get("ridge_requested", ridges["ridge"])),
-            checked.read(file["output/classes"]) if task == "classification" else None,
-            _calibration(file["calibration"]) if "calibration" in file else Calibration(),
-            cast(Record, {name: json.loads(checked.read_text(text)[0]) for name, text in file.get("run", {}).items()}),
-            _column_info(file),
-            **{key: checked.read(file[name]) for key, name in _OPTIONAL.items() if name in file},
-            window=Window.from_json(checked.read_text(file["input/window"])[0]) if "input/window" in file else None,
-        )
-        _require_fitting_steps(outline.steps)
-        _require_fitting(outline, [one.shape for one in _output_weights(file)], _groups(file))
+        yield
     except InputError:
         raise
     except (ValueError, TypeError, IndexError, AttributeError, MemoryError) as error:
         raise InputError(f"{file.filename} is damaged: {error}.") from None
-    return outline
+
+
+def layer_of(file: h5py.File) -> LayerOutline:
+    """While `reading`."""
+    layer = LayerOutline(
+        attribute(file, "task"),
+        _steps(file["input"]),
+        _column_info(file),
+        Window.from_json(checked.read_text(file["input/window"])[0]) if "input/window" in file else None,
+        _if_there(file, "input/moments"),
+        cast(Record, {name: json.loads(checked.read_text(text)[0]) for name, text in file.get("run", {}).items()}),
+    )
+    _require_fitting_steps(layer.steps)
+    return layer
+
+
+def _if_there(file: h5py.File, name: str) -> np.ndarray | None:
+    return checked.read(file[name]) if name in file else None
 
 
 def _steps(group: h5py.Group) -> InputSteps:

@@ -36,6 +36,7 @@ class TrainingFile(TypedDict):
     home: NotRequired[str | None]
     fade: NotRequired[float]
     spared: NotRequired[Spans | None]
+    held_out: NotRequired[int | None]
 
 
 class Training(TypedDict):

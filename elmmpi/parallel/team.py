@@ -216,6 +216,13 @@ class Team:
             self.defer_error(error)
         self.raise_if_any_failed()
 
+    def shared(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """The result for each item, in order, from one rank each."""
+        first, last = (len(items) * (self.rank - self.root + end) // self.size for end in (0, 1))
+        with self.together():
+            own = list(map(work, items[first:last]))
+        return self.collect(own)
+
     def on_root(self, work: Callable[[], T]) -> T:
         """Do something on the root alone, and give all ranks its result or its error."""
         result = None

@@ -27,7 +27,7 @@ FormName = Literal["primal", "dual", "iterative"]
 _LEAST_FADE = 1e-100  # as good as 0, and safe to divide by
 
 
-Judged = Literal["validation", "held-out", "cross-validation"]
+Judged = Literal["validation", "held-out", "cross-validation", "summed"]
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class FileRecord:
     """The factor on the weights of its rows."""
     spared: Spans | None = None
     """If neurons were made or learnt from its rows: those that were kept from that, and so may judge."""
+    held_out: int | None = None
+    """If it holds sums: how many of its rows it keeps apart. They count as its last."""
 
     @property
     def digest(self) -> int:
@@ -229,6 +231,16 @@ class Run:
         return Signature.of("the trained network", *sizes, column_info, encoding.window)
 
     @property
+    def input_moments(self) -> np.ndarray:
+        """As a model has them."""
+        return np.nan_to_num([self.inputs.mean, self.inputs.deviation])
+
+    @property
+    def summed_files(self) -> list[str]:
+        """The paths of those that hold sums."""
+        return [file.path for file in self.files if file.held_out is not None]
+
+    @property
     def row_info(self) -> ColumnInfo:
         return self.column_info.of_rows(self.encoding.window)
 
@@ -341,7 +353,7 @@ class Job:
     @property
     def held_out(self) -> Spans:
         """The rows that must stay out of the solutions for now."""
-        return self.search.rows if self.search and self.search.source == "held-out" else []
+        return self.search.rows if self.search and self.search.source in ("held-out", "summed") else []
 
     @property
     def has_novelty(self) -> bool:

@@ -1,6 +1,6 @@
 """The usual form (eq 4): G = HᵀH is m × m, ranks own blocks of neurons, and rows stream past."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -17,6 +17,7 @@ from elmmpi.linalg.tiles.schedule import Schedule
 from elmmpi.model.layer import SharedLayer
 from elmmpi.solvers.gram import PrimalEquations, RowAdder
 from elmmpi.solvers.job import Job, Pass, Run, Search, rows_of
+from elmmpi.solvers.pooling import SummedRows
 from elmmpi.solvers.problem import Problem
 from elmmpi.solvers.second_pass import SecondPass
 from elmmpi.solvers.solver import Earlier, Optimum, Solver, shift_of, side_for_outputs, with_fresh_target_shift
@@ -55,8 +56,19 @@ class PrimalSolver(Solver):
         return self.means.table
 
     def _steps(self, current: Pass, schedule: Schedule) -> Steps:
-        adder = RowAdder(self.sums, schedule, current.sign, self.hidden, self.run.encoding)
-        return adder.steps(self._summed, current.spans)
+        """Rows that are there as sums come first."""
+        table, encoding = self._summed, self.run.encoding
+        summed = SummedRows.among(table, current.spans)
+        rows = spans.without(current.spans, [part.span for part in summed])
+        streaming, settle = RowAdder(self.sums, schedule, current.sign, self.hidden, encoding).steps(table, rows)
+
+        def steps() -> Generator[int, None, None]:
+            while summed:
+                summed.pop(0).add_to(self.sums, encoding, current.sign)
+                yield spans.total([*rows, *(part.span for part in summed)])
+            yield from streaming if rows else ()
+
+        return steps(), lambda: spans.union([*settle(), *(part.span for part in summed)])
 
     def _after_a_second_pass(self, ridge: float, table: Table, sketched: bool) -> Optimum:
         """The one that was begun serves again, unless its factor does not suit this ridge or the rows that follow."""

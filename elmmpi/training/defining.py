@@ -184,8 +184,6 @@ def with_classes(context: Context, encoding: Encoding, records: Sequence[FileRec
         return encoding
     totals = dict(sum((record.content for record in records), Content()).labels)
     classes = class_array(totals)
-    if len(classes) == 1:
-        raise InputError(f"The training rows have only one class, {classes.item()!r}. A classifier needs at least two.")
     if len(classes) > MOST_CLASSES:
         raise InputError(f"The training rows have {len(classes):,} classes, and the limit is {MOST_CLASSES:,}.")
     weights = class_weights(context.config.solver.class_weight, totals, encoding.class_weights)

@@ -4,11 +4,12 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from elmmpi.solvers.choice import SOLVERS
 from elmmpi.solvers.job import Job, Run, Search
 from elmmpi.solvers.problem import Problem
 from elmmpi.solvers.solver import Means, NeedsPrimal, Optimum, Solver
+from elmmpi.solvers.sums_file import SumsFile
+from elmmpi.training.borrowing import lent_layer, require_one_layer, run_like, source_at
 from elmmpi.training.config.schema import Config
 from elmmpi.training.context import Context
 from elmmpi.training.defining import defined
@@ -32,7 +35,7 @@ from elmmpi.training.files.scanning import FoundFiles, match_run, note_left_for_
 from elmmpi.training.planning.costs import advice, checkpoint_cost, method_seconds
 from elmmpi.training.planning.layout import Layout, choose_layout
 from elmmpi.training.planning.limits import require_disk, require_memory
-from elmmpi.training.planning.sizing import describe_job, first_problem, problem_of, reading
+from elmmpi.training.planning.sizing import describe_job, first_problem, problem_of, reading, require_settings_for_sums
 from elmmpi.training.publishing import Trained, publish, save_factor
 from elmmpi.training.reuse import StoredSums, compare, factored_size, shared_layer, starting_sums
 from elmmpi.training.scoring import EvaluationRows, open_evaluations, validation_table
@@ -44,7 +47,9 @@ from elmmpi.training.tuning.choosing import assessed, choose_ridge, solve_for_ea
 from elmmpi.training.tuning.grouping import NoJudges
 from elmmpi.training.tuning.judges import CrossValidationJudge, HeldOutJudge, Judge, NeedsHeldOutRows, WithoutPilotRows
 from elmmpi.training.tuning.judging_rows import Judging, validation_stamp
+from elmmpi.training.tuning.squares import SquaresJudge
 
+T = TypeVar("T")
 _MOST_RESIDUAL = 0.1
 _MOST_SETBACKS = 3
 _MOST_CANCELLATION, _MOST_IN_FLOAT32 = 1e5, 8.0
@@ -66,15 +71,19 @@ def train(team: Team, config: Config, restart: bool = False) -> Result:
             return result
         if (
             (begun := checkpointer.unfinished)
-            and begun.request["network.init"] == "normal"
+            and begun.request.get("network.init") == "normal"
             and config.network[0].is_left_open
         ):
             context = replace(context, config=config.as_before())
         files, evaluations = _open_data(context, checkpointer, restart)
         scanned = scan_files(context, files, checkpointer, large_sample=context.config.samples_many_rows)
-        run, found = defined(context, scanned)
+        if lender := next((file for file in files if isinstance(file, SumsFile)), None):
+            run = run_like(context, lent_layer(context, Path(lender.path)), lender.signature, scanned)
+            found, sources = FoundFiles.of(scanned), [context.team.on_root(lambda: source_at(Path(lender.path)))]
+        else:
+            (run, found), sources = defined(context, scanned), []
         search = Judging(context, run, found).first_search(validation_table(evaluations))
-        return carry_out(scanned.timed(context), checkpointer, run, search, [], found, evaluations)
+        return carry_out(scanned.timed(context), checkpointer, run, search, sources, found, evaluations)
 
 
 def carry_out(
@@ -87,9 +96,11 @@ def carry_out(
     evaluations: dict[str, EvaluationRows] | None = None,
 ) -> Result:
     """Make the model and the state of `run`, reusing what the sources have."""
-    stages = _Stages(context, checkpointer, run, sources, found, evaluations)  # refuses a run that is too large
+    stages = Stages(context, checkpointer, run, sources, found, evaluations)  # refuses a run that is too large
     if not sources:
         stages.advise()
+    if run.encoding.has_one_class:
+        context.console.warn("The training rows have only one class, which the model gives until `update` adds more.")
     return stages.finish(*compare(run, sources, search))
 
 
@@ -112,7 +123,7 @@ def resume(context: Context, checkpointer: Checkpointer, sources: Sequence[Sourc
     job = checkpointer.resumed.job
     found = match_run(context, checkpointer, job.run, also=job.leaving)
     note_left_for_update(context, found.unknown)
-    return _Stages(context, checkpointer, job.run, sources, found, None).finish(job, [StoredSums(checkpointer.resumed)])
+    return Stages(context, checkpointer, job.run, sources, found, None).finish(job, [StoredSums(checkpointer.resumed)])
 
 
 def report_finished(context: Context, checkpointer: Checkpointer) -> Result:
@@ -152,16 +163,27 @@ def _open_data(
 ) -> tuple[list[DataFile], dict[str, EvaluationRows]]:
     """All that can be refused without reading the training rows is refused here."""
     files = training_files(context)
-    outputs = 1 if context.config.task == "classification" else files[0].y_width  # the scan will count the classes
-    _fitting_layout(context, first_problem(context.config, files, outputs), files)
+    if sums := [file.path for file in files if isinstance(file, SumsFile)]:
+        require_settings_for_sums(context.config, sums)
+    else:
+        outputs = 1 if context.config.task == "classification" else files[0].y_width  # the scan will count the classes
+        _fitting_layout(context, first_problem(context.config, files, outputs), files)
     if restart:
         checkpointer.checkpoint()
     if context.model_path.exists():
         context.console.note(f"{context.model_path} will be replaced once the new model is complete.")
-    return files, open_evaluations(context, signature_of(files))
+    return files, open_evaluations(context, signature_of(sorted(files, key=lambda file: file.path not in sums)))
 
 
-class _Stages:
+def _shifted(team: Team, job: Job, table: Table) -> Job:
+    """A first run of sums has no rows to take its shift from, so it takes theirs."""
+    sums = next((file for file in table.files if isinstance(file, SumsFile)), None)
+    if not (sums and np.isnan(job.side_sums.shift).all()):
+        return job
+    return replace(job, side_sums=replace(job.side_sums, shift=team.on_root(sums.shift)[: job.run.neurons]))
+
+
+class Stages:
     """Those that follow the planning of a job."""
 
     def __init__(
@@ -186,11 +208,28 @@ class _Stages:
             self._context.console.note(hint)
 
     def finish(self, job: Job, stored: Sequence[StoredSums]) -> Result:
+        return self._until_done(self._in_order, job, stored)
+
+    def only_sum(self, job: Job, stored: Sequence[StoredSums]) -> None:
+        """The checkpoint then has the sums of all rows, beside those from before the held-out ones."""
+
+        def in_two_parts(job: Job, stored: Sequence[StoredSums]) -> None:
+            with self._shard() as shard:
+                if (solver := self._sum(shard, job, stored)).job.search:
+                    self._checkpointer.keep_as_fitted()
+                    solver.job = replace(solver.job, search=None)
+                    solver.stream()
+
+        self._until_done(in_two_parts, job, stored)
+
+    def _until_done(
+        self, stages: Callable[[Job, Sequence[StoredSums]], T], job: Job, stored: Sequence[StoredSums]
+    ) -> T:
         """If a file is touched on the way, they start again from the last checkpoint."""
         checkpointer, setbacks = self._checkpointer, Counter[object]()
         while True:
             try:
-                return self._in_order(job, stored)
+                return stages(job, stored)
             except NeedsPrimal as turning:
                 self._context.console.note("The ridge is too small for the dual form, so the primal one takes over.")
                 job, stored = self._afresh(self._as_primal(turning.job)), []
@@ -239,6 +278,8 @@ class _Stages:
         context, settings, layout = self._context, self._context.config.solver, self._layout
         if settings.is_mixed:
             return "solver.precision: double"
+        if summed := job.run.summed_files:
+            return f"the rows of {listing((Path(path).name for path in summed), 3)}"
         if job.run.form == "iterative":
             return "solver.method: direct"
         if job.run.form == "dual" and (settings.form == "dual" or job.run.neurons > _MOST_NEURONS_TO_TURN_PRIMAL):
@@ -261,13 +302,16 @@ class _Stages:
         )
 
     def _in_order(self, job: Job, stored: Sequence[StoredSums]) -> Result:
-        team, size = self._context.team, self._layout.group_size
-        with team.subteam(range(team.rank - team.rank % size, team.rank - team.rank % size + size)) as shard:
+        with self._shard() as shard:
             solver = self._sum(shard, job, stored)
             self._tune(solver)
             optimum = self._solve(solver)
             run = self._calibrate(solver, optimum)
             return self._publish(run, solver, optimum)
+
+    def _shard(self) -> AbstractContextManager[Team]:
+        team, size = self._context.team, self._layout.group_size
+        return team.subteam(range(team.rank - team.rank % size, team.rank - team.rank % size + size))
 
     def _sum(self, shard: Team, job: Job, stored: Sequence[StoredSums]) -> Solver:
         """Rows → z → H → tiles, but for the rows that are held out."""
@@ -332,6 +376,10 @@ class _Stages:
             context.resources.threads,
             job_table(context, job, self._found, sources),
         )
+        if sources:
+            require_one_layer(
+                context, job.run, sources[0], [file for file in table.files if isinstance(file, DataFile)]
+            )
         for label, text in describe_job(context.config, layout, threads, job, factored):
             console.note(f"{label:8} {text}")
         saver = JobSaver(context, self._checkpointer, table, next(iter(self._sources), None), factored)
@@ -341,7 +389,9 @@ class _Stages:
             breaks += [saver.factoring.done, saver.factoring.first_column]
         with console.phase("prepare"):
             hidden = shared_layer(context, shard, job.run, sources, layout)
-            sums = starting_sums(context.team, hidden, *layout.tiles(breaks), job, stored, probe)
+            sums = starting_sums(
+                context.team, hidden, *layout.tiles(breaks), _shifted(context.team, job, table), stored, probe
+            )
             all_rows = cache(partial(self._rows_for_a_second_pass, job))
             means = Means(console, saver, layout.problem, table, probe, layout.lean, layout.rows_alone, all_rows)
             return SOLVERS[job.run.form](job, sums, hidden, means)
@@ -364,9 +414,11 @@ class _Stages:
             return None
         return afresh
 
-    def _judge(self, solver: Solver, search: Search) -> AbstractContextManager[Judge]:
+    def _judge(self, solver: Solver, search: Search) -> AbstractContextManager[Judge | SquaresJudge]:
         if search.source == "validation":
             return self._validation_judge(solver, search)
+        if search.source == "summed":
+            return nullcontext(SquaresJudge(solver, search.rows))
         table, taught_up_to = solver.means.table, solver.run.taught_up_to
         if self._layout.problem.holds_rows and (last := self._checkpointer.last_sums()):
             table = Table(list(stored_files(last).values()), fades=table.fades)  # their first checkpoint may be gone

@@ -11,8 +11,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
 from elmmpi import __version__
 from elmmpi.base import spans
 from elmmpi.base.errors import ElmError, Stopped, WriteFailure
@@ -129,8 +127,7 @@ def _outline(task: str, trained: Trained, record: Record) -> ModelOutline:
         record,
         columns,
     )
-    moments = np.nan_to_num([run.inputs.mean, run.inputs.deviation])
-    outline = replace(outline, own_ridges=fit.ridges, input_moments=moments, window=encoding.window)
+    outline = replace(outline, own_ridges=fit.ridges, input_moments=run.input_moments, window=encoding.window)
     return replace(outline, novelty_bias=sketch.bias if sketch else None)
 
 
@@ -149,7 +146,7 @@ def _write_model(context: Context, checkpointer: Checkpointer, outline: ModelOut
         if team.is_root:
             with replacing(context.model_path) as temporary:
                 with writing_hdf5(temporary) as (file, _):
-                    write_model(file, outline, weights, run.shape, pieces)
+                    write_model(file, replace(outline, steps=run.encoding.steps), weights, run.shape, pieces)
                 checkpointer.confirm_locks()
     except ElmError as error:
         team.defer_error(error)

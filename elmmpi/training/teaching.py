@@ -119,7 +119,10 @@ def _learn(context: Context, run: Run, settings: GroupSettings, sample: Sample, 
     is_fitted = _to_fit(context.config.data, sample)
     fitted, judged = (np.flatnonzero(part & (weight > 0)) for part in (is_fitted, ~is_fitted))
     best, order = None, np.concatenate([fitted, judged])
-    if min(len(np.unique(sample.hashes[part, 0])) for part in (fitted, judged)) >= _LEAST_ROWS:
+    if (
+        min(len(np.unique(sample.hashes[part, 0])) for part in (fitted, judged)) >= _LEAST_ROWS
+        and not run.encoding.has_one_class
+    ):
         sample, weight = sample[order], weight[order] / weight.max()
         view = TargetView.of(run.encoding, sample, weight, _MOST_OUTPUTS)
         y, effort = view(sample.y).astype(np.float32), Effort(len(order), run.kept_rows)

@@ -39,7 +39,7 @@ def test_a_cancelled_job_keeps_its_checkpoint_and_stays_cancelled(long_work, slu
     long_work.assert_exact()
 
 
-def test_the_planned_script_and_the_siblings_run(work, slurm, all_cores):
+def test_the_planned_script_and_the_other_commands_run(work, slurm, all_cores):
     work.data("it's $b.h5", *classes(40, seed=1))
     script = (
         work.run("plan", "--ranks", 2, "--threads", 2, "--sbatch", "--set", "output.model=first $(one).h5").ok().out
@@ -49,9 +49,9 @@ def test_the_planned_script_and_the_siblings_run(work, slurm, all_cores):
         submit() { job=$(sbatch --parsable -o log ${job:+-d afterok:$job} --kill-on-invalid-dep=yes "$@"); }
         job=
         submit planned.sbatch
-        submit -n 3 $JOBS/grow.sbatch config.yaml --to 31 --from 'first $(one).h5'
-        submit -n 1 $JOBS/update.sbatch config.yaml --set 'data.train.file=[a.h5, it*]'
-        submit -n 2 $JOBS/predict.sbatch model.h5 a.h5 --out p.h5
+        submit -n 3 $JOBS/train.sbatch grow config.yaml --to 31 --from 'first $(one).h5'
+        submit -n 1 $JOBS/train.sbatch update config.yaml --set 'data.train.file=[a.h5, it*]'
+        submit -n 2 $JOBS/train.sbatch predict model.h5 a.h5 --out p.h5
         while [[ -n $(squeue -h) ]]; do sleep 0.2; done
         cat log"""
     log = slurm(chain).ok().out
@@ -60,6 +60,21 @@ def test_the_planned_script_and_the_siblings_run(work, slurm, all_cores):
     work.assert_exact("a.h5", "it's $b.h5")
     with h5py.File(work.folder / "p.h5") as file:
         np.testing.assert_allclose(file["scores"], work.reference().scores(work.rows["a.h5"][0]), atol=1e-12)
+
+
+def test_a_job_array_shares_one_training(work, slurm):
+    parts = [work.data(f"part {at}.h5", *classes(150, seed=at)).name for at in range(3)]
+    work.train("--set", "output.model=first.h5")
+    script = """
+        array=$(sbatch --parsable --array=0-2 -c1 -o log-%a $JOBS/sums.sbatch config.yaml --like first.h5 \\
+            --set 'data.train.file=part %a.h5' --out sums-%a.h5)
+        sbatch -n2 -o log -d afterok:$array --kill-on-invalid-dep=yes $JOBS/train.sbatch config.yaml \\
+            --set 'data.train.file=sums-*.h5'
+        while [[ -n $(squeue -h) ]]; do sleep 0.2; done
+        cat log*"""
+    log = slurm(script).ok().out
+    assert log.count("Wrote the sums of 150 rows") == 3, log
+    work.assert_exact(*parts)
 
 
 @pytest.mark.mpich_only

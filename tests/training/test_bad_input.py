@@ -53,7 +53,6 @@ FAULTS = {
         ["X[0, 0]"],
     ),
     "narrow test rows": (lambda work: (work.data("b.h5", X[:, :2], Y), work.config(data__test="b.h5")), ["2 columns"]),
-    "one class": (data(y=0 * Y, keys={}), ["only one class"]),
     "continuous classes": (data(y=X[:, 0]), ["task: regression"]),
     "text and numbers": (data(y=Y.astype(str)), ["text labels", "numeric labels"]),
     "text targets": (data(y=Y.astype(str), keys={"task": "regression"}), ["holds text"]),

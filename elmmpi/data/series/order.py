@@ -114,10 +114,8 @@ def survey(team: Team, files: Sequence[DataFile], time: int | None) -> list[Seri
         if file.group.parts or time is not None
         for span in spans.pieces([(0, file.rows)], _STEPS_AT_ONCE)
     ]
-    first, last = (len(pieces) * (team.rank - team.root + end) // team.size for end in (0, 1))
-    with team.together():
-        own = [(at, _part(files[at], time, span)) for at, span in pieces[first:last]]
-    parts = {at: [part for _, part in found] for at, found in groupby(team.collect(own), key=lambda pair: pair[0])}
+    read = team.shared(lambda piece: (piece[0], _part(files[piece[0]], time, piece[1])), pieces)
+    parts = {at: [part for _, part in found] for at, found in groupby(read, key=lambda pair: pair[0])}
     return team.on_root(lambda: [_joined(file, time, parts.get(at, [])) for at, file in enumerate(files)])
 
 

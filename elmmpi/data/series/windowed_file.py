@@ -24,7 +24,7 @@ Stretches = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None, np.ndarr
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WindowedFile(DataFile):
-    """It lets through only such missing values as are to be skipped. A forecast without a whole window has weight 0."""
+    """A forecast without a whole window has weight 0."""
 
     steps: DataFile
     window: Window
@@ -139,7 +139,14 @@ def windowed(team: Team, files: Sequence[DataFile], window: Window, labelled: bo
         if file.width != window.inputs:
             raise InputError(f"{file.path} has {file.width} columns, but the steps of this run have {window.inputs}.")
     return [
-        WindowedFile(**vars(file), steps=file, window=window, series=series, labelled=labelled, skips=skips)
+        WindowedFile(
+            **vars(replace(file, has_checked_itself=True)),
+            steps=file,
+            window=window,
+            series=series,
+            labelled=labelled,
+            skips=skips,
+        )
         for file, series in zip(files, survey(team, files, window.time), strict=True)
     ]
 

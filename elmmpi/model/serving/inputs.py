@@ -119,7 +119,7 @@ def _of_series(
     for remark in remarks_on(files):
         console.warn(remark.replace(files[0].path, "The table") if is_converted else remark)
     files = [replace(file, skips=file.skips or is_converted) for file in files if file.rows]
-    table = Table(files, skip_missing=True)
+    table = Table(files)
     table.block_rows = -(-table.block_rows // files[0].window.lanes) * files[0].window.lanes
     of_files = zip(files, ends, table.edges, strict=False)
     rows = [(at + a, at + b) for file, own, at in of_files for a, b in file.rows_between(own - 1, own)]

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from elmmpi.data.categories import FOLDS, Categories, folds_of
-from elmmpi.data.kinds import GAP_CODE, GAP_WORDS, codes_of, spellings
+from elmmpi.data.kinds import GAP_CODE, GAP_WORDS, LEAST_ROWS, codes_of, spellings
 from elmmpi.data.summaries import Moments, hash_numbers
 from elmmpi.linalg.backends.cpu import Backend
 from elmmpi.model.steps.step import SmoothStep, StepRows
@@ -70,7 +70,7 @@ class ColumnEncoding(SmoothStep):
     table: np.ndarray
     """(categories, 1 + t): the logarithm of each one's rows, and its smoothed mean of some targets."""
     folds: np.ndarray
-    """Only for training: for each fold of the rows, the table from the other folds.
+    """For training: for each fold of the rows, the table from the other folds.
 
     A row's own target would otherwise be in its inputs, and the solve would trust them too much.
     """
@@ -123,6 +123,7 @@ class ColumnEncoding(SmoothStep):
             or self.table.ndim != 2
             or self.width < self.inputs
             or self.gap_codes.shape != (self.inputs,)
+            or (self.folds.size and self.folds.shape != (FOLDS, *self.table.shape))
         ):
             return False
         sources, parts, arguments = self.results.T
@@ -327,8 +328,19 @@ def _tables(own: Categories, by_folds: bool) -> np.ndarray:
     between = (explained - len(sums) * variance * of_a_row) / max(weight.sum() - len(sums) * of_a_row, of_a_row)
     smoothing = np.clip(variance / between - 1 if between > 0 else np.inf, _LEAST_SMOOTHING, _MOST_SMOOTHING) * of_a_row
     tables = np.empty((1 + FOLDS, len(sums), len(mean) + 1))
-    for table, less, share in zip(tables, (0, *own.sums.swapaxes(0, 1)), (1, *[1 - 1 / FOLDS] * FOLDS), strict=True):
-        rest = sums - less
-        table[:, 0] = np.log(np.maximum(rest[:, 1] / of_a_row / share / 2, 1))
+    parts = _parts_of_enough_rows(np.minimum(own.sums[:, :, 0], own.sums[:, :, 1] / of_a_row))
+    for fold, table in enumerate(tables, -1):
+        counted = weight if fold < 0 else (weight - own.sums[:, fold, 1]) / (1 - 1 / FOLDS)
+        rest = sums if fold < 0 else np.einsum("kf,kfv->kv", parts != parts[:, [fold]], own.sums)
+        table[:, 0] = np.log(np.maximum(counted / of_a_row / 2, 1))
         table[:, 1:] = (rest[:, 3:] - np.outer(rest[:, 1], mean)) / (rest[:, 1:2] + smoothing)
     return np.round((tables if by_folds else tables[[0] * len(tables)]) / _GRID) * _GRID
+
+
+def _parts_of_enough_rows(rows: np.ndarray) -> np.ndarray:
+    """(k, FOLDS) numbers of the parts that are left out together, so that the tables give no single target away."""
+    parts, closed, gathered = np.empty(rows.shape, int), np.zeros(len(rows), int), np.zeros(len(rows))
+    for fold in range(FOLDS):
+        parts[:, fold], gathered = closed, gathered + rows[:, fold]
+        closed, gathered = closed + (gathered >= LEAST_ROWS), np.where(gathered >= LEAST_ROWS, 0, gathered)
+    return np.minimum(parts, np.maximum(closed - 1, 0)[:, None])

@@ -19,6 +19,7 @@ from elmmpi.model.slopes import Balance
 from elmmpi.model.steps.input_steps import InputSteps, StepSettings
 from elmmpi.parallel.team import Team
 from elmmpi.solvers.job import FileRecord, Run
+from elmmpi.solvers.sums_file import SumsFile, read_layer, refuse_sums
 from elmmpi.training.commands.revision import listed_groups
 from elmmpi.training.config.schema import Config, differences
 from elmmpi.training.context import Context
@@ -61,14 +62,14 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
         if result:
             return result
         files = training_files(context, parts[0].window)
+        refuse_sums([file.path for file in files if isinstance(file, SumsFile)], "merge")
         if restart:
             checkpointer.checkpoint()
         scanned = scan_files(
             context, files, checkpointer, config.samples_many_rows or parts[0].training["scale"] == "quantile"
         )
         groups = tuple(group for part in parts for group in part.groups)
-        steps = next((part.source.run.encoding.steps for part in parts if part.source.snapshot), parts[0].steps)
-        run = first_run(context, scanned, groups, (steps, parts[0].training["scale"]))
+        run = first_run(context, scanned, groups, (parts[0].steps, parts[0].training["scale"]))
         fades = {int(file["digest"], 16): file.get("fade", 1.0) for file in parts[0].training["files"]}
         run = replace(run, files=tuple(file.faded(fades.get(file.digest, 1.0)) for file in run.files))
         if int(parts[0].training["row_sum"], 16) != run.row_sum:
@@ -78,7 +79,8 @@ def merge(team: Team, config: Config, models: Sequence[Path], restart: bool = Fa
             )
         run = replace(run, declared=tuple(map(kind_of, listed_groups(config, replace(run, declared=())))))
         found = FoundFiles.of(scanned)
-        run = _with_fitting_steps(context, _with_spared_rows(context, run, found, parts), scanned, parts)
+        run = _with_spared_rows(context, run, found, parts)
+        _require_fitting_steps(context, run, scanned, parts)
         if stateless := [part.path for part in parts if part.source.snapshot is None]:
             context.console.note(f"No state was found for {listing(stateless)}, so its own tiles are computed too.")
         weights = tuple((label, factor) for label, factor in parts[0].training["class_weights"])
@@ -105,29 +107,19 @@ def _balance(config: Config, run: Run, first: _Part) -> Balance | None:
     return replace(balance, units=own.units) if own else balance
 
 
-def _with_fitting_steps(context: Context, run: Run, scanned: Scanned, parts: Sequence[_Part]) -> Run:
-    """The config must ask for those of the parts. Only a state has what they do to training rows."""
+def _require_fitting_steps(context: Context, run: Run, scanned: Scanned, parts: Sequence[_Part]) -> None:
+    """The config must ask for those of the parts."""
 
-    def afresh(**changes: object) -> InputSteps:
-        return fitted_steps(context, scanned, with_categories(context, run, scanned)[1], None, **changes)[0]
+    def afresh() -> InputSteps:
+        return fitted_steps(context, scanned, with_categories(context, run, scanned)[1])[0]
 
     for part in parts:
         before = {
             key: part.training["settings"].get(key) for key in (f"data.{key}" for key in StepSettings.model_fields)
         }
         changes = differences(before, context.config.frozen())
-        if changes and not part.steps.equals_to_rounding(afresh().for_prediction()):
+        if changes and not part.steps.equals_to_rounding(afresh()):
             raise InputError(f"The config does not fit {part.path}: {changes[0]}. Merge networks that share it.")
-    if not run.encoding.steps.have_learnt or any(part.source.snapshot for part in parts):
-        return run
-    steps = InputSteps(
-        (afresh(scale="quantile" if run.scale == "quantile" else "auto").steps[0], *run.encoding.steps.steps[1:])
-    )
-    if not steps.for_prediction().equals_to_rounding(parts[0].steps):
-        raise InputError(
-            f"{parts[0].path} has learnt its categories from other rows than these, so merging it needs its state."
-        )
-    return replace(run, encoding=replace(run.encoding, steps=steps))
 
 
 def _with_spared_rows(context: Context, run: Run, found: FoundFiles, parts: Sequence[_Part]) -> Run:
@@ -175,7 +167,7 @@ def _open_part(context: Context, checkpointer: Checkpointer, path: Path) -> _Par
     return _Part(
         path,
         training,
-        outline.steps,
+        read_layer(path).steps,
         groups,
         source or Source(outline.neurons, path),
         dict(outline.record.get("pilots", {})) or None,

@@ -14,7 +14,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.wording import Lines, amount, counted, duration, joined
 from elmmpi.base.writing import require_apart
 from elmmpi.data.data_file import DataFile, first_hole
-from elmmpi.data.entries import DataEntry, open_entry
+from elmmpi.data.entries import DataEntry, list_files, open_entry, with_group
 from elmmpi.data.scan import Findings, Scan
 from elmmpi.data.signature import Signature
 from elmmpi.data.table import Table
@@ -23,6 +23,7 @@ from elmmpi.model.steps.scaling import resolve_scale, scale_name
 from elmmpi.parallel.console import Console
 from elmmpi.parallel.resources import blas_threads
 from elmmpi.parallel.team import Team
+from elmmpi.solvers.sums_file import holds_sums, refuse_sums
 from elmmpi.training.config.schema import Config
 from elmmpi.training.files.windows import as_the_config_asks
 from elmmpi.training.planning import costs
@@ -172,6 +173,7 @@ class Plan:
 
 def plan(config: Config, cluster: Cluster) -> Plan:
     require_writable_outputs(config)
+    refuse_sums((path for path, _ in list_files(config.data.train) if holds_sums(path)), "plan")
     files, found, table = _sample(config, config.data.train)
     for entry in filter(None, (config.data.validation, config.data.test)):
         _sample(config, entry, replace(files[0].signature, owner="the training data"))
@@ -204,12 +206,18 @@ def plan(config: Config, cluster: Cluster) -> Plan:
 def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> tuple[list[DataFile], Findings, Table]:
     """Scan a few blocks from all over the table."""
     alone = Team()
-    files = open_entry(alone, config.data.like_training(entry), config.task, like, config.data.missing)
+    files = open_entry(
+        alone,
+        with_group(entry, config.data.train.group if like and like.window else None),
+        config.task,
+        like,
+        config.data.missing,
+    )
     files = files if like else as_the_config_asks(alone, config, files)
     require_apart(Path(config.output.model), (path for file in files for path in file.paths))
     if hole := first_hole(files):
         Console(speaks=True).warn(f"train will refuse the data as it is now. {hole}")
-    table = Table(files, config.data.skips)
+    table = Table(files, config.data.missing == "skip")
     blocks = min(_SAMPLED_BLOCKS, max(_SAMPLED_VALUES // table.row_values, 1))
     starts = np.linspace(0, max(table.rows - table.block_rows, 0), blocks).astype(int).tolist()
     sampled = spans.union((start, min(start + table.block_rows, table.rows)) for start in starts)

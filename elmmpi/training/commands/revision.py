@@ -12,11 +12,12 @@ from elmmpi.data.table import Table
 from elmmpi.model.neurons.groups import GivenNeurons, GroupSettings, kind_of
 from elmmpi.parallel.pacing import paced
 from elmmpi.solvers.job import FileRecord, Run, Search
+from elmmpi.solvers.sums_file import refuse_sums
 from elmmpi.training.config.schema import Config
 from elmmpi.training.context import Context
 from elmmpi.training.defining import new_id
 from elmmpi.training.files.job_table import MissingRows
-from elmmpi.training.files.scanning import FoundFiles
+from elmmpi.training.files.scanning import FoundFiles, require_distinct
 from elmmpi.training.flow import Result, carry_out, report_finished
 from elmmpi.training.planning.sizing import problem_of, require_image_shapes, with_form
 from elmmpi.training.scoring import open_evaluations, validation_table
@@ -72,6 +73,8 @@ def revise(
     Where the config leaves the ridge open, the last one stays, unless it is to `retune` or the network is far larger.
     """
     config, old = context.config, base.run
+    refuse_sums(wanted.summed_files if wanted.neurons > old.neurons else (), "grow")
+    require_distinct(wanted.files)
     require_image_shapes(wanted.groups[len(old.groups) - 1 :], wanted.row_shape, not old.encoding.steps.keep_columns)
     wanted = with_form(config, replace(wanted, settings=config.frozen(), intercept=config.solver.intercept), old)
     is_open, setting = config.solver.ridge_is_open, config.solver.ridge_setting
@@ -136,15 +139,18 @@ def _search(
     """A calibration that the change has outdated is renewed, if the rows at hand allow it."""
     solver = context.config.solver
     is_outgrown = run.ridge_setting == solver.ridge_setting and run.neurons >= _MUCH_LARGER * (run.tuned_neurons or 0)
-    was_exact = base.finished is not None and not base.finished.damping  # which says nothing about other rows
-    choose = solver.ridge_is_open and (retune or is_outgrown or (was_exact and run.digests != base.run.digests))
+    # The ridge of an exact fit, or of one class, says nothing about other rows.
+    was_blind = (base.finished is not None and not base.finished.damping) or base.run.encoding.has_one_class
+    choose = solver.ridge_is_open and (retune or is_outgrown or (was_blind and run.digests != base.run.digests))
     is_asked = retune or solver.calibrate is True
     is_outdated = run.tuning is not None and run.tuning.calibration.status == "stale"
     if not (is_asked or choose or validation or (is_outdated and solver.calibrate)):
         return None
     judging = Judging(context, run, found, [base])
     try:
-        if is_asked or validation or judging.is_representative:
+        if run.summed_files and not (validation or choose):
+            raise NoJudges("Sums do not tell the errors of single rows. Give data.validation.")
+        if is_asked or validation or judging.is_representative or run.summed_files or base.run.encoding.has_one_class:
             return judging.search(choose, True, validation)
         cause = "Some training files are not at hand, and update --retune would judge by the others alone."
     except NoJudges as error:

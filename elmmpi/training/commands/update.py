@@ -65,8 +65,7 @@ def update(
         )
         spared = {file.digest: file.spared for file in old.forgotten}
         new = [replace(file, spared=spared.get(file.digest)) for file in _new_files(context, found, staying, leaving)]
-        if new:
-            assert found.findings.inputs
+        if new and found.findings.inputs and all(file.held_out is None for file in (*staying, *new)):
             base = _with_woken_columns(context, base, found.findings.inputs)
             old = base.run
             _warn_if_far(context, old, found.findings.inputs)

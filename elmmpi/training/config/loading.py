@@ -22,7 +22,7 @@ _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxlevel = 200, 2
 
 
-def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+def load_config(source: ConfigSource, overrides: Sequence[str] = (), has_output: bool = True) -> Config:
     """Paths in a file are relative to that file; those in a dict or a KEY=VALUE, to the working directory."""
     if isinstance(source, Mapping):
         origin, tree = "config", _plain(source)
@@ -33,6 +33,11 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
         _resolve_paths(tree, Path(source).absolute().parent)
     for override in overrides:
         _apply(tree, override)
+    if not has_output:  # the command names its own
+        tree["output"] = (tree["output"] if isinstance(tree.get("output"), dict) else {}) | {
+            "model": "-",
+            "state": False,
+        }
     _resolve_paths(tree, Path.cwd())
     try:
         return Config.model_validate(tree)

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from elmmpi.base.errors import InputError
 from elmmpi.base.settings import Auto, Count, Missing, Name, Number, Ridge, Section, Task, as_list
 from elmmpi.base.wording import listing
-from elmmpi.data.entries import DERIVATIVE_KEYS, DataEntry, with_group
+from elmmpi.data.entries import DERIVATIVE_KEYS, DataEntry
 from elmmpi.data.series.window import WindowSettings
 from elmmpi.linalg.backends.devices import Device
 from elmmpi.model.activations import takes
@@ -35,15 +35,6 @@ class Data(StepSettings):
     missing: Missing = "auto"
     hold_out: Literal["spread", "last"] = "spread"
     window: WindowSettings | None = None
-
-    @property
-    def skips(self) -> bool:
-        """Whether a table leaves out rows with missing values. Windows have met with `missing` before that."""
-        return self.missing == "skip" or self.window is not None
-
-    def like_training(self, entry: DataEntry) -> DataEntry:
-        """The series of other data are told apart as those of training, unless it says otherwise. It opens a file."""
-        return with_group(entry, self.train.group if self.window else None)
 
     @property
     def is_grouped(self) -> bool:
@@ -165,7 +156,8 @@ class Output(Section):
 class Config(Section):
     task: Task
     data: Data
-    network: Annotated[tuple[GroupSettings, ...], BeforeValidator(as_list), Field(min_length=1)]
+    network: Annotated[tuple[GroupSettings, ...], BeforeValidator(as_list), Field(min_length=1)] = ()
+    """Sums bring their own."""
     solver: SolverSettings = Field(default_factory=SolverSettings)
     layout: LayoutSettings = Field(default_factory=LayoutSettings)
     output: Output

@@ -20,6 +20,7 @@ from elmmpi.data.table import Rows, RowSource, Table
 from elmmpi.solvers.choice import SOLVERS
 from elmmpi.solvers.job import Job, Run, rows_of
 from elmmpi.solvers.solver import Probe
+from elmmpi.solvers.sums_file import SumsFile
 from elmmpi.training.context import Context
 from elmmpi.training.files.scanning import FoundFiles, look_where_last_seen, open_pairs, scan_files
 from elmmpi.training.state.sources import Source, StoredFile, stored_files
@@ -58,6 +59,7 @@ class _Unread:
     y_width: int = 1
     takes_gaps: bool = False
     derivative_width: int = 0
+    has_checked_itself: bool = False
 
     def open(self) -> Never:
         raise AssertionError(f"{self.path} was not to be read")
@@ -83,7 +85,7 @@ def job_table(context: Context, job: Job, found: FoundFiles, sources: Sequence[S
         raise MissingRows(missing, why or "")
     read = {record.digest: at_hand[record.digest] for record in needed}
     files = [read.get(record.digest, unread) for record, unread in zip(records, table.files, strict=True)]
-    return Table(files, context.config.data.skips, [record.fade for record in records])
+    return Table(files, context.config.data.missing == "skip", [record.fade for record in records])
 
 
 def table_at_hand(context: Context, run: Run, found: FoundFiles, sources: Sequence[Source]) -> tuple[Table, Spans]:
@@ -93,9 +95,10 @@ def table_at_hand(context: Context, run: Run, found: FoundFiles, sources: Sequen
         if record.digest not in kept and record.digest not in found.by_digest:
             with suppress(InputError):  # another file has taken its place
                 look_where_last_seen(context, found, [record], run)
-    at_hand: dict[int, RowSource] = {**found.by_digest, **kept}
+    of_rows = {digest: file for digest, file in found.by_digest.items() if not isinstance(file, SumsFile)}
+    at_hand: dict[int, RowSource] = {**of_rows, **kept}
     files = [at_hand.get(one.digest, _Unread(one.path, one.rows, run.encoding.steps.inputs)) for one in run.files]
-    return Table(files, context.config.data.skips), rows_of(run.files, set(at_hand))
+    return Table(files, context.config.data.missing == "skip"), rows_of(run.files, set(at_hand))
 
 
 def prober(context: Context, run: Run, found: FoundFiles, sources: Sequence[Source]) -> Probe:

@@ -21,6 +21,7 @@ from elmmpi.data.summaries import Moments
 from elmmpi.data.table import Table
 from elmmpi.parallel.pacing import paced
 from elmmpi.solvers.job import FileRecord, Run
+from elmmpi.solvers.sums_file import SumsFile, holds_sums
 from elmmpi.training.context import Context
 from elmmpi.training.files.windows import as_the_config_asks
 from elmmpi.training.state.checkpoints import Checkpointer
@@ -47,13 +48,20 @@ class Scanned:
 
 
 def table_of(context: Context, files: Sequence[DataFile]) -> Table:
-    return Table(files, context.config.data.skips)
+    return Table(files, context.config.data.missing == "skip")
 
 
 def scan_files(
     context: Context, files: Sequence[DataFile], checkpointer: Checkpointer | None = None, large_sample: bool = False
 ) -> Scanned:
     """Only a command's main scan has a `checkpointer`. Resumed, it keeps to the files that it began with."""
+    if sums := [file for file in files if isinstance(file, SumsFile)]:
+        with context.console.phase("scan"):
+            context.team.shared(SumsFile.verify, sums)
+        rows = scan_files(
+            context, [file for file in files if not isinstance(file, SumsFile)], checkpointer, large_sample
+        )
+        return replace(rows, files=[*rows.files, *sums], records=[*rows.records, *(file.record for file in sums)])
     checkpointer = checkpointer if checkpointer and checkpointer.state and not checkpointer.resumed else None
     files, before = _take_up(context, list(files), checkpointer.resumed_scan if checkpointer else None)
     if not files:
@@ -151,6 +159,9 @@ class FoundFiles:
 def training_files(context: Context, window: Window | None = None) -> list[DataFile]:
     """For a first run: everything that the config lists must be there. It chooses a window, unless one is given."""
     config, team = context.config, context.team
+    pairs = team.on_root(lambda: list_files(config.data.train))
+    if sums := _sums_among(context, pairs):
+        return open_pairs(context, pairs, sums[0].signature)
     files = _usable(context, open_entry(team, config.data.train, config.task, missing=config.data.missing))
     with context.console.phase("pilots") if config.data.window else nullcontext():
         return as_the_config_asks(team, config, files, window)
@@ -179,9 +190,36 @@ def listed_files(
 def open_pairs(
     context: Context, pairs: Sequence[tuple[str, str]], like: Signature | None, window: Window | None = None
 ) -> list[DataFile]:
-    config = context.config
-    files = open_files(context.team, pairs, config.data.train, config.task, like, False, config.data.missing, window)
-    return _usable(context, files)
+    config, sums = context.config, _sums_among(context, pairs)
+    for file in sums:
+        _require_same_columns(file, config.task, like or sums[0].signature)
+    others = [pair for pair in pairs if pair[0] not in {file.path for file in sums}] if sums else pairs
+    files = open_files(context.team, others, config.data.train, config.task, like, False, config.data.missing, window)
+    return _usable(context, [*files, *sums])
+
+
+def _sums_among(context: Context, pairs: Sequence[FilePair]) -> list[SumsFile]:
+    return list(
+        filter(None, context.team.shared(lambda pair: SumsFile.of(pair[0]) if holds_sums(pair[0]) else None, pairs))
+    )
+
+
+def _require_same_columns(file: SumsFile, task: str, like: Signature) -> None:
+    own, theirs = file.signature, like.column_info
+    parts = {
+        "the task": (file.task, task),
+        "inputs": (own.width, like.width),
+        "the inputs": (own.column_info.inputs, theirs.inputs),
+        "the targets": (own.column_info.outputs, theirs.outputs),
+        "y as": (own.y_form, like.y_form),
+    }
+    for name, pair in parts.items():
+        if None not in pair and pair[0] != pair[1]:
+            found, wanted = (listing(one, 6) if isinstance(one, tuple) else one for one in pair)
+            found = f"{found} {name}" if name == "inputs" else f"{name} {found}"
+            raise InputError(
+                f"{file.path} has {found}, but {'the config' if name == 'the task' else like.owner} has {wanted}."
+            )
 
 
 def aliases(context: Context, home: str, record: FileRecord) -> list[FilePair]:

@@ -35,7 +35,7 @@ PARTS_OF_A_SERIES = 30
 def has_enough_series(files: Sequence[WindowedFile], config: Config) -> bool:
     """To judge by whole ones. A forecast has a good alternative in the last steps."""
     keys = [file.series.keys[np.less(*file.usable)] for file in files]
-    enough = _ENOUGH_TO_FORECAST if config.data.window and config.data.window.future else _ENOUGH_SERIES
+    enough = _ENOUGH_TO_FORECAST if files and files[0].window.future else _ENOUGH_SERIES
     return config.data.hold_out != "last" and bool(keys) and len(np.unique(np.concatenate(keys))) >= enough
 
 

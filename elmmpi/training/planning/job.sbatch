@@ -20,6 +20,7 @@ mpi= # for srun --mpi; if empty, it follows from the MPI library
 # ================================================================================
 
 set -u
+command=@COMMAND@
 @ARGUMENTS@
 if [[ -z $mpi ]]; then
     library=$("$python" -c 'import mpi4py; mpi4py.rc.initialize = False
@@ -74,7 +75,7 @@ if [[ $mpi == pmi2 ]]; then
     for ((i = 0; i < ${SLURM_RESTART_COUNT:-0}; i++)); do srun --nodes=1 --ntasks=1 --mpi=none true; done
 fi
 
-srun --mpi="$mpi" --cpus-per-task="$threads" --kill-on-bad-exit=1 "$python" -m elmmpi.@COMMAND@ "${arguments[@]}" &
+srun --mpi="$mpi" --cpus-per-task="$threads" --kill-on-bad-exit=1 "$python" -m "elmmpi.$command" "${arguments[@]}" &
 step=$! cancelled=
 trap 'kill -USR1 $step 2>/dev/null' USR1
 trap 'cancelled=yes' TERM # stay until the ranks have written their checkpoint

@@ -14,6 +14,20 @@ from elmmpi.base.wording import amount
 _LONGEST_MINUTES = 24 * 60
 _LEAD_SECONDS, _LONGEST_LEAD = 180, 65_535  # SLURM takes no more
 _ONE_GPU = "#SBATCH --gpus-per-task=1"
+_ON_THE_GPU = """case $command in
+    predict | evaluate) set -- --device gpu "$@" ;;
+    *) set -- --set layout.device=gpu "$@" ;;
+esac
+"""
+_ARRAY_USAGE = """Usage: sbatch --array=0-9 jobs/sums.sbatch CONFIG --like MODEL \\
+#     --set data.train.file=part-%a.h5 --out sums-%a.h5
+# Each job of the array sums its own rows, with %a standing for its index. Then train takes all the sums."""
+_WITH_THE_INDEX = """if [[ -z ${SLURM_ARRAY_TASK_ID-} || $* != *%a* ]]; then
+    echo "Submit this script with --array, and put %a in the names of each job's files." >&2
+    exit 2
+fi
+set -- "${@//%a/$SLURM_ARRAY_TASK_ID}"
+"""
 _USUAL_NODE_BYTES, _USUAL_CORE_BYTES = 256 * 2**30, 4 * 2**30
 
 
@@ -33,13 +47,33 @@ class Needs:
         return 1.3 * self.memory + 100 * 2**20
 
 
-def general_script(command: str, usage: str, gpu: bool = False) -> str:
-    """A script that takes the command's arguments from sbatch. tools/write_jobs.py puts these in jobs/."""
-    usage = f"Usage: sbatch [--ntasks=N] [--time=T] jobs/{command}{'-gpu' if gpu else ''}.sbatch {usage}"
-    more = f"{_ONE_GPU}\n#SBATCH --mem-per-cpu=8G" if gpu else "##SBATCH --mem-per-cpu=2G"
-    size = {"RANKS": 4 if gpu else 8, "THREADS": 4 if gpu else 1, "TIME": "04:00:00", "LEAD": _LEAD_SECONDS}
-    arguments = 'set -- --set layout.device=gpu "$@"\n' if gpu else ""
-    return _filled(USAGE=usage, COMMAND=command, **size, MORE=more, PYTHON="python", ARGUMENTS=arguments)
+def general_scripts() -> dict[str, str]:
+    """By name. They take the command's arguments from sbatch. tools/write_jobs.py puts them in jobs/."""
+    usage = (
+        "Usage: sbatch [--ntasks=N] [--time=T] jobs/{}.sbatch [COMMAND] ARGUMENTS...\n# The command is train, unless"
+    )
+    usage += " it is named: grow, update, merge, prune, sums, predict or evaluate."
+    any_command = (
+        "case ${1-} in train | grow | update | merge | prune | sums | predict | evaluate) command=$1 && shift ;; esac\n"
+    )
+    usual = {
+        "COMMAND": "train",
+        "RANKS": 8,
+        "THREADS": 1,
+        "TIME": "04:00:00",
+        "LEAD": _LEAD_SECONDS,
+        "PYTHON": "python",
+    }
+    usual |= {"MORE": "##SBATCH --mem-per-cpu=2G", "ARGUMENTS": any_command, "USAGE": usage.format("train")}
+    gpu = {
+        "RANKS": 4,
+        "THREADS": 4,
+        "MORE": f"{_ONE_GPU}\n#SBATCH --mem-per-cpu=8G",
+        "USAGE": usage.format("train-gpu"),
+    }
+    gpu["ARGUMENTS"] = any_command + _ON_THE_GPU
+    array = {"COMMAND": "sums", "RANKS": 1, "THREADS": 8, "USAGE": _ARRAY_USAGE, "ARGUMENTS": _WITH_THE_INDEX}
+    return {name: _filled(**usual | own) for name, own in (("train", {}), ("train-gpu", gpu), ("sums", array))}
 
 
 def sized_script(arguments: Sequence[str], ranks: int, threads: int, hosts: int | None, needs: Needs) -> str:

@@ -10,17 +10,19 @@ from elmmpi.base.paths import matches, would_match
 from elmmpi.base.wording import amount, counted
 from elmmpi.base.writing import free_bytes, require_output, require_writable
 from elmmpi.model.model_file import holds_a_model
+from elmmpi.solvers.sums_file import holds_sums
 from elmmpi.training.config.schema import Config
 from elmmpi.training.planning.layout import Layout, choose_layout
 from elmmpi.training.planning.machine import Machine
 
 
-def require_writable_outputs(config: Config) -> None:
+def require_writable_outputs(config: Config, is_of_sums: bool = False) -> None:
     model, data = Path(config.output.model), config.data
     patterns = [pattern for entry in (data.train, data.validation, data.test) if entry for pattern in entry.patterns]
-    require_output(model, "model", (path for pattern in patterns for path in matches(pattern)), holds_a_model)
+    what, is_ours = ("sums", _may_be_sums) if is_of_sums else ("model", holds_a_model)
+    require_output(model, what, (path for pattern in patterns for path in matches(pattern)), is_ours)
     if covering := [pattern for pattern in patterns if _would_match(model, pattern)]:
-        raise InputError(f"The output {model} would match the input {covering[0]}. Put the model somewhere else.")
+        raise InputError(f"The output {model} would match the input {covering[0]}. Put the {what} somewhere else.")
     if config.output.state_folder:
         require_writable(config.output.state_folder, "state", folder=True)
 
@@ -68,6 +70,14 @@ def require_disk(layout: Layout, config: Config, sums_written: bool = False) -> 
                 f"{amount(free, 'B')} free. Make room, move output.model or output.state, use fewer neurons, or "
                 "keep no state with output.state: false."
             )
+
+
+def _may_be_sums(path: Path) -> bool:
+    """Damaged ones may be replaced."""
+    try:
+        return holds_sums(path)
+    except InputError:
+        return path.suffix in (".h5", ".hdf5")
 
 
 def _would_match(path: Path, pattern: str) -> bool:

@@ -21,6 +21,7 @@ from elmmpi.solvers.choice import SOLVERS, solver_for
 from elmmpi.solvers.job import Job, Run
 from elmmpi.solvers.problem import Problem
 from elmmpi.solvers.solver import Solver
+from elmmpi.solvers.sums_file import refuse_sums
 from elmmpi.training.config.schema import Config
 from elmmpi.training.planning.layout import Layout
 
@@ -71,9 +72,19 @@ def solver_of(config: Config, problem: Problem, may_need_all_rows: bool = True) 
 
 def with_form(config: Config, run: Run, old: Run | None = None) -> Run:
     """With the form that suits its size. All rows are at hand if the state holds them, or new neurons need them."""
+    if run.summed_files:
+        require_settings_for_sums(config, run.summed_files)
+        return replace(run, form="primal", target=None)
     has_rows = old is None or SOLVERS[old.form].problem_kind.holds_rows or run.neurons > old.neurons
     problem = solved_by(solver_of(config, _sizes_of(config, run), has_rows), config, _sizes_of(config, run))
     return replace(run, form=problem.form, target=problem.target)
+
+
+def require_settings_for_sums(config: Config, paths: Sequence[str]) -> None:
+    solver = config.solver
+    ways = {"solver.method: iterative": solver.iterates, "solver.form: dual": solver.form == "dual"}
+    for way, is_asked in (ways | {"solver.precision: mixed": solver.is_mixed}).items():
+        refuse_sums(paths if is_asked else (), way)
 
 
 def solved_by(kind: type[Solver], config: Config, problem: Problem) -> Problem:
@@ -93,6 +104,8 @@ def first_problem(config: Config, files: Sequence[DataFile], outputs: int) -> Pr
 
     Where the pilots decide whether to convolve, it has the larger cost of the two.
     """
+    if not config.network:
+        raise InputError("The config needs the key 'network', unless the layer comes with sums or with --like.")
     first, neurons = files[0], sum(group.neurons for group in config.network)
     fixed_scaling(config.data.scale, first.width)
     require_image_shapes(extended([], config.network), first.row_shape, bool(config.data.convolve))

@@ -95,8 +95,16 @@ class Checkpointer:
         """
         if self.state:
             second = self.unfinished.second if self.unfinished and sums else None  # it says itself which rows it has
-            seconds = self._team.broadcast(self.seconds)
-            self._commit_unfinished(Unfinished(self.request, seconds, scan, sums, second=second))
+            seconds, fitted = (
+                self._team.broadcast(self.seconds),
+                self.unfinished.fitted if self.unfinished and sums else None,
+            )
+            self._commit_unfinished(Unfinished(self.request, seconds, scan, sums, second=second, fitted=fitted))
+
+    def keep_as_fitted(self) -> None:
+        """The sums of the last checkpoint stay beside those of later ones."""
+        assert self.unfinished
+        self._commit_unfinished(replace(self.unfinished, fitted=self.unfinished.sums))
 
     def keep_factor(self, factor: BundleName | None, factoring: Factoring) -> None:
         """Commit a factor beside the last checkpoint's sums. Any later checkpoint drops it."""
@@ -174,7 +182,7 @@ def open_run(
     """`arguments` name the command too. With `afresh`, a damaged state is no obstacle. Collective."""
     with open_context(team, config) as context, ExitStack() as stack:
         checkpointer = Checkpointer(context, request_for(config, arguments))
-        team.on_root(lambda: require_writable_outputs(config))
+        team.on_root(lambda: require_writable_outputs(config, arguments["command"] == "sums"))
         found = checkpointer.manifest = team.on_root(lambda: checkpointer._take_output(stack, afresh))
         try:
             yield context, checkpointer

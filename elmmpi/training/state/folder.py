@@ -127,6 +127,8 @@ class Unfinished:
     targets: BundleName | None = None
     """Has the matrix 'weights' and `SolvedTargets`."""
     second: BundleName | None = None
+    fitted: BundleName | None = None
+    """For the command `sums`: those from before the held-out rows."""
 
     @property
     def holds_work(self) -> bool:

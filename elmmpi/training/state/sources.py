@@ -92,6 +92,7 @@ class StoredFile:
     takes_gaps: bool = True
     """They were checked before they were stored."""
     derivative_width: int = 0
+    has_checked_itself: bool = False
 
     @property
     def width(self) -> int:

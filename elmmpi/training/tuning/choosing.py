@@ -21,6 +21,7 @@ from elmmpi.training.planning.layout import MOST_ROWS_TO_CROSS_VALIDATE
 from elmmpi.training.state.checkpoints import Checkpointer
 from elmmpi.training.state.folder import SolvedTargets
 from elmmpi.training.tuning.judges import Judge, Trial
+from elmmpi.training.tuning.squares import SquaresJudge
 
 # Positions are decades above the mean diagonal of the centred G.
 _START, _STEP = (-2.75, -1.25, -4.25), 1.5
@@ -120,7 +121,7 @@ class _Candidates:
     Where all outputs share a ridge, they have one column of losses between them.
     """
 
-    def __init__(self, context: Context, run: Run, search: Search, judge: Judge) -> None:
+    def __init__(self, context: Context, run: Run, search: Search, judge: Judge | SquaresJudge) -> None:
         self._team, self._judge, self._outputs = context.team, judge, run.encoding.outputs
         self._fixed = run.ridges if search.is_single else None
         self.is_per_target = bool(self._fixed) if search.is_single else run.is_per_target
@@ -169,7 +170,7 @@ class _Candidates:
         return replace(self._trial, leverage=self._leverages[_median(chosen)]) if self._trial and is_whole else None
 
 
-def choose_ridge(context: Context, solver: Solver, search: Search, judge: Judge) -> Run:
+def choose_ridge(context: Context, solver: Solver, search: Search, judge: Judge | SquaresJudge) -> Run:
     """The solver's run with its ridge or ridges chosen, and calibrated. Each trial is saved."""
     run, candidates = solver.run, _Candidates(context, solver.run, search, judge)
     mean_diagonal = judge.mean_diagonal if search.mean_diagonal is None else search.mean_diagonal

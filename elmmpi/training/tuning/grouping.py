@@ -15,6 +15,7 @@ from elmmpi.data.groups import Census, read_keys
 from elmmpi.data.series.windowed_file import WindowedFile
 from elmmpi.data.summaries import Sample, is_among
 from elmmpi.solvers.job import FileRecord
+from elmmpi.solvers.sums_file import SumsFile
 from elmmpi.training.context import Context
 from elmmpi.training.files.windows import PARTS_OF_A_SERIES, has_enough_series
 
@@ -161,4 +162,6 @@ class SeriesGrouping(Grouping):
 
 
 def grouping_of(context: Context, records: tuple[FileRecord, ...], at_hand: Mapping[int, DataFile]) -> Grouping:
-    return (SeriesGrouping if context.config.data.window else Grouping)(context, records, at_hand)
+    of_rows = {digest: file for digest, file in at_hand.items() if not isinstance(file, SumsFile)}
+    are_series = any(isinstance(file, WindowedFile) for file in of_rows.values())
+    return (SeriesGrouping if are_series else Grouping)(context, records, of_rows)

@@ -4,6 +4,7 @@ No row judges if it, or a copy of it, has shaped the layer or is fitted.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +47,8 @@ class Judging:
 
     def __init__(self, context: Context, run: Run, found: FoundFiles, sources: Sequence[Source] = ()) -> None:
         self._context, self._run, self._found, self._data = context, run, found, context.config.data
-        self.table, self.rows = table_at_hand(context, run, found, () if self._data.is_grouped else sources)
+        self._is_grouped = bool(self._data.train.group or run.encoding.window)
+        self.table, self.rows = table_at_hand(context, run, found, () if self._is_grouped else sources)
         self._copies = Copies(context.team, self.table, self.rows)
         freshest = max(file.fade for file in run.files)
         self._newest_files = {file.digest for file in run.files if file.fade == freshest}
@@ -79,6 +81,8 @@ class Judging:
         Training rows are used only with `hold_out`.
         """
         context, solver = self._context, self._context.config.solver
+        if self._run.encoding.has_one_class:
+            return None
         search = Search("validation", [], solver.listed_ridges if choose else (self._run.ridge,))
         if validation:
             if not choose and solver.calibrate is False:
@@ -91,6 +95,12 @@ class Judging:
                 return replace(search, judging=judging)
         elif not hold_out:
             return None
+        if self._run.summed_files:
+            return (
+                replace(search, source="summed", rows=self.held_beside_sums(), calibrates=False, judging=None)
+                if choose
+                else None
+            )
         if not self.rows:
             raise NoJudges(
                 "Tuning needs some training rows to hold out, but no file is at hand. List one, or give "
@@ -118,6 +128,18 @@ class Judging:
             )
         return search
 
+    def held_beside_sums(self, least: int = 0) -> Spans:
+        """Those that the sums at hand keep apart, and a tenth of the other rows, or about the `least`."""
+        files = ((at, file) for at, file in enumerate(self._run.files) if file.digest in self._found.by_digest)
+        held = [(self.table.edges[at + 1] - (file.held_out or 0), self.table.edges[at + 1]) for at, file in files]
+        if self._eligible:
+            share = max(
+                _HELD_SHARE, least / sum(file.content.kept for file in self._run.files if file.held_out is None)
+            )
+            with suppress(NoJudges):
+                held += spans.shared(self._held_out(share, max(self._most, least)), self._eligible)
+        return spans.union(held)
+
     def with_spared_rows(self) -> Run:
         """The run with the rows marked that will judge, before its layer learns from the others."""
         spared: Spans = []
@@ -134,14 +156,14 @@ class Judging:
 
     @property
     def _kept_apart(self) -> str | None:
-        if self._data.window:
+        if self._run.encoding.window:
             return "the last steps" if self._few_series else "whole series"
         return self._data.kept_apart
 
     @property
     def _is_short(self) -> bool:
         """Whether a tenth of the rows would be too few, so that each is left out in turn."""
-        if self._data.window:
+        if self._run.encoding.window:
             return False
         most = min(MOST_ROWS_TO_CROSS_VALIDATE, _MOST_VALUES_TO_CROSS_VALIDATE // self._run.encoding.steps.width)
         is_ordered = self._data.hold_out == "last" and last_rows(self.rows, self._most)
@@ -166,7 +188,7 @@ class Judging:
         if self._few_series:
             return self._few_series.last_steps()[0]
         apart = last_rows(self.rows, self._most) if self._data.hold_out == "last" else []
-        if not apart and self._data.is_grouped:
+        if not apart and self._is_grouped:
             apart = self._with_every_class(self._groups(share, most))
         if apart and (held := self._with_copies_if_most(apart)):
             return held
@@ -233,7 +255,7 @@ class Judging:
             return held
         tried = self._copies.some_of_each([*lacking, *swallowed], self._eligible, _TRIED_OF_A_CLASS)
         places = np.unique(np.concatenate(list(tried.values())))
-        if self._data.is_grouped:
+        if self._is_grouped:
             keys, with_its_like = self._grouping.keys_at(places), self._grouping.with_whole_groups
         else:
             keys, with_its_like = self._copies.keyed(spans.of_members(places.tolist())).keys, self._copies.with_copies

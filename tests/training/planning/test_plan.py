@@ -9,10 +9,9 @@ import elmmpi
 from elmmpi.data.hdf5.stored import Stored
 from elmmpi.model.neurons import pilot_search
 from elmmpi.training.planning import limits
-from elmmpi.training.planning.job_script import general_script
+from elmmpi.training.planning.job_script import general_scripts
 from elmmpi.training.state.folder import StateFolder
 from tests.support import ROOT, classes, targets
-from tools.write_jobs import USAGES
 
 pytestmark = pytest.mark.usefixtures("all_cores")
 
@@ -107,14 +106,12 @@ def test_a_full_disk_is_found_before_the_work(work, monkeypatch):
     assert "Stream" not in work.run("train").refused("Not enough disk space", "1 kB free").err
 
 
-@pytest.mark.parametrize("command", USAGES)
-def test_the_job_scripts_are_those_of_the_template(command):
-    assert (ROOT / "jobs" / f"{command}.sbatch").read_text() == general_script(command, USAGES[command])
+def test_the_job_scripts_are_those_of_the_template():
+    assert {path.stem: path.read_text() for path in (ROOT / "jobs").iterdir()} == general_scripts()
 
 
 def test_the_script_for_gpu_nodes_asks_for_them_and_uses_them():
     script = (ROOT / "jobs" / "train-gpu.sbatch").read_text()
-    assert script == general_script("train", USAGES["train"], gpu=True)
     assert "\n#SBATCH --gpus-per-task=1\n" in script and "--set layout.device=gpu" in script
 
 

@@ -1,16 +1,18 @@
 #!/bin/bash
-# Usage: sbatch [--ntasks=N] [--time=T] jobs/predict.sbatch MODEL DATA... --out FILE
+# Usage: sbatch --array=0-9 jobs/sums.sbatch CONFIG --like MODEL \
+#     --set data.train.file=part-%a.h5 --out sums-%a.h5
+# Each job of the array sums its own rows, with %a standing for its index. Then train takes all the sums.
 #
 # ======== Site settings: edit only from here to the next line of = signs ========
-#SBATCH --ntasks=8
-#SBATCH --cpus-per-task=1
+#SBATCH --ntasks=1
+#SBATCH --cpus-per-task=8
 #SBATCH --time=04:00:00
 ##SBATCH --mem-per-cpu=2G
 ##SBATCH --partition=NAME
 ##SBATCH --account=NAME
 # Seconds before the time limit at which to stop. They must cover a checkpoint, and SLURM's timer is coarse.
 #SBATCH --signal=USR1@180
-#SBATCH --job-name=elmmpi-predict
+#SBATCH --job-name=elmmpi-sums
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
@@ -20,6 +22,12 @@ mpi= # for srun --mpi; if empty, it follows from the MPI library
 # ================================================================================
 
 set -u
+command=sums
+if [[ -z ${SLURM_ARRAY_TASK_ID-} || $* != *%a* ]]; then
+    echo "Submit this script with --array, and put %a in the names of each job's files." >&2
+    exit 2
+fi
+set -- "${@//%a/$SLURM_ARRAY_TASK_ID}"
 
 if [[ -z $mpi ]]; then
     library=$("$python" -c 'import mpi4py; mpi4py.rc.initialize = False
@@ -74,7 +82,7 @@ if [[ $mpi == pmi2 ]]; then
     for ((i = 0; i < ${SLURM_RESTART_COUNT:-0}; i++)); do srun --nodes=1 --ntasks=1 --mpi=none true; done
 fi
 
-srun --mpi="$mpi" --cpus-per-task="$threads" --kill-on-bad-exit=1 "$python" -m elmmpi.predict "${arguments[@]}" &
+srun --mpi="$mpi" --cpus-per-task="$threads" --kill-on-bad-exit=1 "$python" -m "elmmpi.$command" "${arguments[@]}" &
 step=$! cancelled=
 trap 'kill -USR1 $step 2>/dev/null' USR1
 trap 'cancelled=yes' TERM # stay until the ranks have written their checkpoint
