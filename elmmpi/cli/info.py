@@ -58,7 +58,12 @@ def training_remark(outline: ModelOutline) -> str | None:
         return "of the scores against labels of 0 and 1"
     window = outline.forecasting
     parts = (
-        [window.centre and "less the mean of their window", window.units and "each in its own unit"] if window else []
+        [
+            window.centre and max(window.targets) >= 0 and "less the mean of their window",
+            window.units and "each in its own unit",
+        ]
+        if window
+        else []
     )
     return f"of the targets {joined(', and ', *parts)}" if any(parts) else None
 

@@ -42,13 +42,15 @@ def guessed_series(path: Path, file: h5py.File, is_of_classes: bool) -> SeriesGu
     keys = np.concatenate([own for _, own in read_keys({0: data}, [(0, rows)], True)]) if group else np.zeros(rows, int)
     series, kinds = Series.of(keys), data.x.kinds or ("number",) * data.width
     steps = int(np.median(np.diff(series.edges)))
-    if steps < _LEAST_STEPS or not (time := _time(data, series, kinds)):
+    if steps < _LEAST_STEPS or not ((time := _time(data, series, kinds)) or (group and not has_y)):
         return None
-    (column, interval), names = time, data.x.names or ()
+    (column, interval), names = time or (-1, np.inf), data.x.names or ()
+    if time and not group and "test/X" in file and file["test/X"][0, column] < file["X"][-1, column]:
+        return None  # a split at random has left holes in both parts
     periods = [round(one / interval) for one in _PERIODS if kinds[column] == "date" and 3 < one / interval < _MOST_PAST]
     past = max(min(2 * periods[0] if periods else _USUAL_PAST, steps // 3), 2)
     window = {"past": past, "future": max(min(periods[0] if periods else past // 4, steps // 8), 1)}
-    timed = {"time": names[column]}
+    timed = {"time": names[column]} if time else {}
     if not has_y:
         return SeriesGuess({"x": "X", "y": "X"}, window | timed, "a guess; all columns of numbers are forecast", True)
     if not is_of_classes and not any(kind == "number" for at, kind in enumerate(kinds) if at != column):

@@ -75,6 +75,7 @@ class Calibration:
         novelty: np.ndarray | None = None,
         of_far_fewer_rows: bool = False,
         lanes: np.ndarray | None = None,
+        powers: np.ndarray | float = 0.0,
     ) -> "Calibration":
         """For (k, c) scores, y as in a chunk, and (k,) positive weights. Regression needs the novelty too.
 
@@ -97,7 +98,7 @@ class Calibration:
                 scaled = scaled / widths.stretch(widening, novelty)
             else:
                 scaled = widths.scaled_errors(scaled, novelty, widening)
-            levels, scaled = widths.fitted_levels(scaled, scores)
+            levels, scaled = widths.fitted_levels(scaled, scores, powers)
             residuals = _ranked(errors, weight), widening, _ranked(scaled, weight)
             return cls("fresh", None, *residuals, levels=levels, lanes=of_lanes)
         if not (known := y[:, 0] >= 0).any():

@@ -211,8 +211,8 @@ def _by_horizon(
     """(future, c) weighted totals, in the user's units."""
     last = np.tile(context[:, window.row_targets : -1], window.future)
     lanes = (context[:, -1:] == np.arange(window.lanes)) * weight[:, None]
-    origins = 0 if window.units else np.reshape(window.origins, (window.lanes, -1))[context[:, -1].astype(int)]
-    around = y - np.tile(origins, window.future if np.ndim(origins) else 1)
+    origins = ((window.origins - window.offsets) / (window.units or 1)).reshape(window.lanes, -1)
+    around = y - np.tile(origins[context[:, -1].astype(int)], window.future)
     terms = {"weight": (np.ones(y.shape), 0), "absolute": (abs(scores - y), 1), "squared": ((scores - y) ** 2, 2)}
     terms |= {"repeated": ((last - y) ** 2, 2), "y": (around, 1), "y_squared": (around**2, 2)}
     units = np.array(window.units or 1.0)

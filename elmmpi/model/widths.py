@@ -62,40 +62,51 @@ def level_factors(levels: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return factors
 
 
-def fitted_levels(errors: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fitted_levels(
+    errors: np.ndarray, scores: np.ndarray, expected: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
     """The levels, and the errors over the factors that the other rows give them.
 
     A target has a factor for each band of its scores if that suits each third of the rows, which are in order, better
     than none does. Otherwise, and above the bands, the factors may follow a power of the score, as for a series that
-    grows.
+    grows. A power that is `expected` stays unless the rows speak against it.
     """
-    count = min(len(errors) // _ROWS_OF_A_LEVEL, _MOST_LEVELS)
-    if count < _FOLDS or not np.isfinite(scores).all():
+    if len(errors) < 3 * _FOLDS or not np.isfinite(scores).all():
         return np.zeros((2, errors.shape[1])), errors
     logs = np.log(np.maximum(errors, np.maximum(1e-3 * errors.mean(axis=0), 1e-300)))
-    factors, has_gained = np.empty(errors.shape), np.ones(errors.shape[1], bool)
-    for own in np.arange(len(errors)) * _FOLDS // len(errors) == np.arange(_FOLDS)[:, None]:
+    count = min(len(errors) // _ROWS_OF_A_LEVEL, _MOST_LEVELS)
+    factors, has_gained = np.ones(errors.shape), np.full(errors.shape[1], count >= _FOLDS)
+    for own in np.arange(len(errors)) * _FOLDS // len(errors) == np.arange(_FOLDS * (count >= _FOLDS))[:, None]:
         factors[own] = level_factors(_levels(logs[~own], scores[~own], count), scores[own])
         has_gained &= _quantile_loss(logs[own] - np.log(factors[own])) < _quantile_loss(logs[own])
     luck = max(_LEAST_GAIN, _ROWS_OF_LUCK / len(errors))
     has_gained &= _quantile_loss(logs - np.log(factors)) < (1 - luck) * _quantile_loss(logs)
 
-    knots, sizes = np.split(_levels(logs, scores, count), 2)
-    power, middle = _power(logs, scores), np.median(scores, axis=0)
-    sizes = np.where(has_gained, sizes, power * np.log(np.where(power > 0, knots / np.where(power > 0, middle, 1), 1)))
+    knots, sizes = np.split(_levels(logs, scores, max(count, _FOLDS)), 2)
+    is_positive = knots[0] > 0
+    least = np.where(is_positive, knots[0], 1)
+    power = is_positive * _power(logs, np.log(np.maximum(scores, least)), expected)
+    sizes = np.where(
+        has_gained, sizes, power * np.log(np.maximum(knots, least) / np.maximum(knots[len(knots) // 2], least))
+    )
     above = knots[-1] + abs(knots[-1]) * (_BEYOND - 1), sizes[-1] + power * np.log(_BEYOND)
     levels = np.vstack([knots, above[0], sizes, above[1]])
     return levels, errors / np.where(has_gained, factors, level_factors(levels, scores))
 
 
-def _power(logs: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """(c,), up to 1. It is 0 unless the scores are positive, and the errors clearly grow with them."""
-    along = np.log(np.where(scores.min(axis=0) > 0, scores, 1))
-    along -= along.mean(axis=0)
-    sizes = np.exp(logs - logs.max(axis=0))
-    sizes, squares = sizes / sizes.mean(axis=0), np.maximum(np.square(along).sum(axis=0), 1e-300)
-    slope = (along * sizes).sum(axis=0) / squares
-    return np.where(slope > _CLEARLY * sizes.std(axis=0) / np.sqrt(squares), np.minimum(slope, 1), 0)
+def clear_slope(logs: np.ndarray, along: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the (k, c) logarithms of sizes: its slope, and how far that may be off."""
+    along = along - along.mean(axis=0)
+    squares = np.maximum(np.square(along).sum(axis=0), 1e-300)
+    slope = (along * (logs - logs.mean(axis=0))).sum(axis=0) / squares
+    return slope, _CLEARLY * (logs - slope * along).std(axis=0) / np.sqrt(squares)
+
+
+def _power(logs: np.ndarray, along: np.ndarray, expected: np.ndarray | float) -> np.ndarray:
+    """The `expected` one is about slow changes of the level, so a season within the rows cannot speak against it."""
+    slow = np.vstack([np.broadcast_to(part.mean(axis=0), part.shape) for part in np.array_split(along, 3 * _FOLDS)])
+    (slope, doubt), of_slow = clear_slope(logs, along), np.sum(clear_slope(logs, slow), axis=0)
+    return np.maximum(np.where(2 * of_slow > expected, expected, 0), np.where(slope > doubt, slope, 0)).clip(max=1)
 
 
 def _levels(logs: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:

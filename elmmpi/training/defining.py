@@ -50,6 +50,8 @@ def defined(context: Context, scanned: Scanned) -> tuple[Run, FoundFiles]:
     run, found = first_run(context, scanned, extended([], context.config.network)), FoundFiles.of(scanned)
     if window := run.encoding.window:
         context.console.note(f"Window   {window}")
+        if window.future and max(window.targets) < 0:
+            context.console.warn("The forecast does not see the past of y. For that, list y under x too: x: [X, y].")
     if run.encoding.balance:
         context.console.note(f"Rows     {_kinds_of_rows(scanned)}")
     learns = any(group.learns_from_rows for group in run.groups)

@@ -172,6 +172,10 @@ def made_up(kind, steps=6000):
     noise = rng.normal(size=(steps, 3))
     if kind == "walks":
         return noise.cumsum(axis=0)
+    if kind == "unlike":
+        return np.column_stack(
+            [20 * np.sin(np.arange(steps) * 0.9) + noise[:, 0], np.sin(np.arange(steps) / 800) + 0.02 * noise[:, 1]]
+        )
     if kind == "coupled":
         return np.column_stack([noise[:, 0], np.roll(noise[:, 0], 3) + 0.3 * noise[:, 1]])
     if kind == "units":
@@ -188,6 +192,7 @@ def made_up(kind, steps=6000):
         ("walks", {"centre": True}, 1.03),
         ("coupled", {"shared": False, "centre": False}, 1.03),
         ("units", {}, 1.03),
+        ("unlike", {}, 1.03),
         ("chaos", {"centre": False}, 0.2),
     ],
 )
@@ -199,12 +204,12 @@ def test_the_defaults_forecast_as_well_as_a_linear_map_or_better(work, kind, cho
     assert {key: getattr(model.window, key) for key in chosen} == chosen
     windows, is_new = windows.reshape(len(y), -1), ends >= 4000
     linear = RidgeCV(np.logspace(-4, 4, 9)).fit(windows[ends < 3998], y[ends < 3998].reshape(-1, y[0].size))
-    theirs = np.mean((linear.predict(windows[is_new]).reshape(y[is_new].shape) - y[is_new]) ** 2)
+    theirs = np.mean((linear.predict(windows[is_new]).reshape(y[is_new].shape) - y[is_new]) ** 2, axis=(0, 1))
     own, lower, upper = (
         values.reshape(len(x), 2, -1)[ends[is_new]] / x.std(axis=0)
         for values in (model.predict(x), *model.predict_interval(x))
     )
-    assert np.mean((own - y[is_new]) ** 2) < most * theirs
+    assert (np.mean((own - y[is_new]) ** 2, axis=(0, 1)) < most * theirs).all()
     covered = ((lower <= y[is_new]) & (y[is_new] <= upper)).mean(axis=0)
     assert 0.83 < covered.min() <= covered.max() < 0.96
 
@@ -242,7 +247,7 @@ def test_the_pilots_choose_between_steps_and_shapes(work, is_of_trends):
 
 def test_the_intervals_of_a_growing_series_grow_beyond_the_levels_that_judged(work):
     steps = np.arange(4000)
-    x = (np.exp(steps / 1000) * (3 + np.sin(steps / 2)) * np.random.default_rng(0).normal(1, 0.05, 4000))[:, None]
+    x = (np.exp(steps / 1000) * (3 + np.sin(steps / 2) + np.random.default_rng(0).normal(0, 0.15, 4000)))[:, None]
     work.data("a.h5", x[:3000], x[:3000])
     series(work, {"past": 25, "future": 1}, neurons=50, **DEFAULTS).train()
     lower, upper = (bound[3000:-1] for bound in load(work.model).predict_interval(x))

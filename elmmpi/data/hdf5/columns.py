@@ -50,7 +50,9 @@ class Columns:
         return f"{self.stored.path}: {self.stored.name}"
 
     def turned(self, transposed: bool) -> "Columns":
-        return replace(self, stored=replace(self.stored, transposed=transposed)) if self.can_turn else self
+        if not self.can_turn:
+            return self
+        return replace(self, stored=replace(self.stored, transposed=transposed), kinds=() if transposed else self.kinds)
 
     def values(self, rows: Mapping[Stored, np.ndarray]) -> np.ndarray:
         """(k, width), from the same rows of each dataset."""

@@ -50,11 +50,11 @@ def with_names(file: h5py.File, frame: Frame) -> Frame:
     if frame.names or not 0 < frame.width <= MOST_COLUMNS:
         return frame
     frame = frame.changed(lambda columns: _with_axes(file, columns))
-    if len(paths) == frame.width > 1:
+    found = [next(filter(None, (_names(*place, part) for place in _places(file, part))), []) for part in frame.parts]
+    if len(paths) == frame.width > 1 and not all(found):
         steps = [path.strip("/").split("/") for path in paths]
         start, end = (_shared_steps([one[::way] for one in steps]) for way in (1, -1))
         return replace(frame, names=tuple("/".join(one[start : len(one) - end]) for one in steps))
-    found = [next(filter(None, (_names(*place, part) for place in _places(file, part))), []) for part in frame.parts]
     if not any(found):
         return frame
     names: list[str] = []

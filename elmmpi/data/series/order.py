@@ -18,7 +18,7 @@ from elmmpi.data.summaries import hash_numbers
 from elmmpi.data.table import with_gaps_as_nan
 from elmmpi.parallel.team import Team
 
-_STEPS_AT_ONCE, _STEPS_OF_A_KEY = 2**16, 64
+_STEPS_AT_ONCE, _STEPS_OF_A_KEY = 2**16, 16
 _MOST_INTERLEAVED_VALUES = 2**25
 _BINS_OF_AN_OCTAVE, _EVEN_BINS = 16, 3
 """Months of 28 and of 31 days are even."""
@@ -142,7 +142,7 @@ def _joined(file: DataFile, time: int | None, parts: list[Series | None]) -> Ser
     known = [part for part in parts if part]
     intervals = _merged(part.intervals for part in known)
     if not (file.group.parts and file.rows):
-        return Series(np.array([0, file.rows]), _key_of_its_start(file), None, intervals)
+        return Series(np.array([0, file.rows]), _key_of_some_steps(file), None, intervals)
     if len(known) == len(parts):
         starts = np.concatenate([part.edges[bool(at) : -1] for at, part in enumerate(known)])
         keys = np.concatenate([part.keys[bool(at) :] for at, part in enumerate(known)])
@@ -156,11 +156,13 @@ def _joined(file: DataFile, time: int | None, parts: list[Series | None]) -> Ser
     return _read(file, time, (0, file.rows))
 
 
-def _key_of_its_start(file: DataFile) -> np.ndarray:
+def _key_of_some_steps(file: DataFile) -> np.ndarray:
     if not file.rows:
         return np.zeros(1, np.uint64)
+    starts = (max(file.rows - _STEPS_OF_A_KEY, 0) * third // 2 for third in range(3))
     with file.alone(file.x).open() as read:
-        return hash_numbers(with_gaps_as_nan(read(0, min(file.rows, _STEPS_OF_A_KEY)).x).reshape(1, -1))
+        steps = [with_gaps_as_nan(read(start, min(start + _STEPS_OF_A_KEY, file.rows)).x) for start in starts]
+    return hash_numbers(np.vstack(steps).reshape(1, -1))
 
 
 def _merged(parts: Iterable[Intervals]) -> Intervals:

@@ -56,7 +56,9 @@ class Window:
     origins: tuple[float, ...] = ()
     """A usual value of each target."""
     units: tuple[float, ...] = ()
-    """If the lanes are brought to one scale: each is measured from its origin, in its unit."""
+    """If the lanes are brought to one scale: the unit of each."""
+    powers: tuple[float, ...] = ()
+    """That of its level with which each target's steps have grown."""
     reads_y: bool = True
     """Not if the targets are the very columns of x."""
     centre: bool = False
@@ -85,6 +87,11 @@ class Window:
         return each if self.shared else each * len(self.channels)
 
     @property
+    def offsets(self) -> np.ndarray:
+        """From which the lanes are measured in their units. Centred ones need none."""
+        return np.array(self.origins) * bool(self.units and not self.centre)
+
+    @property
     def context_width(self) -> int:
         return 2 * self.row_targets + 1 if self.future else 0
 
@@ -107,7 +114,7 @@ class Window:
         if fills and np.isnan(values).any():
             values = _filled(values, np.array(self.usual)[list(self.targets) if self.shared else slice(None)])
         if self.units:
-            values, y = (values - self.origins) / self.units, None if y is None else (y - self.origins) / self.units
+            values, y = (values - self.offsets) / self.units, None if y is None else (y - self.offsets) / self.units
         now, level = values[:, -1], np.zeros(values[:, -1].shape)
         if self.centre or self.shapes:
             level = _summed(values) / self.past
@@ -143,7 +150,7 @@ class Window:
 
     def forecast(self, scores: np.ndarray) -> np.ndarray:
         """Likewise from `levelled` scores, in the user's units."""
-        return self.by_steps(scores) * self.units + self.origins if self.units else self.by_steps(scores)
+        return self.by_steps(scores) * self.units + self.offsets if self.units else self.by_steps(scores)
 
     def row_names(self, names: Sequence[str] | None) -> tuple[str, ...]:
         """Of the values in a row, from those of the columns."""

@@ -1,7 +1,7 @@
 """Which way to cut windows: each is given a linear pilot and one with more neurons, on the same sample."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +10,10 @@ from elmmpi.data.series.window import Window
 from elmmpi.data.summaries import Moments, spaced, uniform_hash
 from elmmpi.model.activations import Layer, Neurons
 from elmmpi.model.neurons.pilot import Outcome, PilotRows, PilotSums
+from elmmpi.model.widths import clear_slope
 
 _LEAST_WINDOWS, _MOST_ROWS = 10, 12_000
+_DRIFTING = 0.3
 _MOST_HORIZONS, _MOST_CLASSES, _MOST_LINES, _NEURONS = 8, 64, 1500, 300
 _FACTORS = (0.0, 0.5, 3.0)
 """On the outputs of the other neurons, beside the linear ones."""
@@ -29,20 +31,53 @@ class SampledWindows:
     """The number of the series, or of the stretch of time, that each judges with. It is −1 for those to fit."""
     total: int
     """The windows that they were drawn from."""
+    quarters: np.ndarray
+    """A number for each quarter of each series."""
+    spreads: np.ndarray = field(default_factory=lambda: np.ones(1))
+    """Of a forecast's targets: about the sizes of their errors."""
 
     @cached_property
-    @np.errstate(invalid="ignore")
-    def spreads(self) -> np.ndarray:
-        """Of each target of a forecast, around its last value."""
-        changes = np.ma.masked_invalid(self.y[:, 1:] - self.y[:, :1])
-        spreads = np.ma.filled(np.ma.sqrt((changes**2).mean(axis=(0, 1))), 0)
-        return np.where(spreads > 0, spreads, spreads.max() or 1)
+    def drifts(self) -> bool:
+        """Whether a good part of some target's variance lies between the quarters."""
+        which, shares = np.unique(self.quarters, return_inverse=True)[1], []
+        for levels in self.y.mean(axis=1).T:
+            own, levels = which[is_there := np.isfinite(levels)], levels[is_there]
+            means = (np.bincount(own, levels) / np.maximum(np.bincount(own), 1))[own]
+            shares.append(means.var() / (levels.var() or 1) if len(own) else 0)
+        return max(shares) > _DRIFTING
+
+    @np.errstate(all="ignore")
+    def powers(self) -> tuple[float, ...]:
+        """For each target that is positive and drifts, that of its level with which its changes clearly grow."""
+        found = []
+        for y in self.y.transpose(2, 0, 1):
+            sizes, levels = (np.bincount(self.quarters, own) for own in (abs(np.diff(y)).mean(axis=1), y.mean(axis=1)))
+            counts = np.bincount(self.quarters)
+            logs, along = (np.log(own / counts)[(sizes > 0) & (levels > 0), None] for own in (sizes, levels))
+            slope, doubt = clear_slope(logs, along) if len(logs) > 3 and np.nanmin(y) >= 0 else (0, 0)
+            found.append(round(float(np.clip(slope, 0, 1).sum()), 2) if slope > 2 * doubt else 0.0)
+        return tuple(found)
+
+    def with_spreads(self, window: Window) -> "SampledWindows":
+        """Each target's is its distance, halfway ahead, from that one of its past steps which is nearest on average."""
+        spreads = []
+        for y, own in zip(self.y.transpose(2, 0, 1), window.targets, strict=True):
+            past = y[:, :1] if own < 0 else self.steps[:, :, window.channels[own]]
+            squares = np.square(np.ma.masked_invalid(past) - np.ma.masked_invalid(y[:, [(window.future + 1) // 2]]))
+            spreads.append(float(np.ma.filled(squares.mean(axis=0).min(), 0)) ** 0.5)
+        least = 1e-3 * np.nan_to_num(np.fmax.reduce(self.y[:, 0]) - np.fmin.reduce(self.y[:, 0]))
+        return replace(self, spreads=np.where(least > 0, np.maximum(spreads, least), max(spreads) or 1))
 
 
 def best_window(candidates: Sequence[Window], sample: SampledWindows, fills: bool) -> Window:
-    """With too few windows to judge by, a forecast is centred and shared, and all else is as plain as may be."""
+    """With too few windows to judge by, it is a safe one, and shared."""
     if len(candidates) == 1:
         return candidates[0]
+
+    def is_safe(window: Window) -> bool:
+        """A forecast of a drifting series is centred, and any sees its steps, which hold the linear map."""
+        return window.centre == sample.drifts and not window.shapes if window.future else not window.centre
+
     whole = replace(candidates[0], shared=False, units=(), centre=False, shapes=False)
     rows = whole.rows(sample.steps, sample.y, sample.weight, fills)
     assert rows.y is not None
@@ -51,22 +86,17 @@ def best_window(candidates: Sequence[Window], sample: SampledWindows, fills: boo
         counts &= np.isfinite(rows.y).reshape(len(counts), -1).all(axis=1)
     parts = [np.flatnonzero(counts & part) for part in (sample.parts < 0, sample.parts >= 0)]
     if min(map(len, parts)) < _LEAST_WINDOWS:
-        return max(candidates, key=lambda one: (not one.shapes, one.shared, _is_safe(one)))
+        return max(candidates, key=lambda one: (not one.shapes, one.shared, is_safe(one)))
 
     found = {one: outcome for one in candidates if (outcome := _outcome(one, sample, parts[0], parts[1], fills))}
     if not found:
         return candidates[0]
     best, safest = (
-        min(among, key=lambda one: found[one].loss) for among in (found, [*filter(_is_safe, found)] or found)
+        min(among, key=lambda one: found[one].loss) for among in (found, [*filter(is_safe, found)] or found)
     )
     gain = 1 - found[best].loss / (found[safest].loss or 1)
     by_luck = max(_LEAST_GAIN, (best.past + best.future) / sample.total)  # one part in those that do not overlap
     return best if gain > _SURE_GAIN or (gain > by_luck and found[best].beats(found[safest], _MARGIN)) else safest
-
-
-def _is_safe(window: Window) -> bool:
-    """A forecast is centred, since a drift may yet come, and sees its steps, which hold the linear map."""
-    return window.centre and not window.shapes if window.future else not window.centre
 
 
 @np.errstate(all="ignore")

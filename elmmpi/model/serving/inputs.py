@@ -2,9 +2,10 @@
 
 import posixpath
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
@@ -73,39 +74,55 @@ def open_inputs(
     first = next(iter(stamps))
     if not model.window and (data.last or data.keys.get("group")):
         raise InputError(f"--{'last' if data.last else 'group'} is for series, but {origin} has no data.window.")
-    temporary = team.broadcast(scratch / f".elmmpi-{secrets.token_hex(4)}.partial")
+    is_converted = not team.on_root(lambda: _is_hdf5(first))
+    tables = [[path] for path in stamps] if model.window else [patterns]  # no window may cross from one to the next
+    named = {str(scratch / f".elmmpi-{secrets.token_hex(4)}.partial"): own for own in tables if is_converted}
+    temporaries = team.broadcast(named)
     try:
-        if team.on_root(lambda: _is_hdf5(first)):
-            entry = team.on_root(lambda: _entry(model, data, first))
+        for temporary, own in temporaries.items():
+            choice = replace(data, tables=replace(data.tables, files=own))
+            kept = team.on_root(partial(_convert, model, choice, labelled, Path(temporary)))
+        if is_converted:
+            entry = DataEntry(file=tuple(temporaries), transposed=False, group=data.keys.get("group"))
         else:
-            kept = team.on_root(lambda: _convert(model, data, labelled, temporary))
-            entry = DataEntry(file=(str(temporary),), transposed=False, group=data.keys.get("group"))
+            entry = team.on_root(lambda: _entry(model, data, first))
         entry = team.on_root(lambda: with_group(entry, model.group if model.window else None))
         sizes = model.inputs, model.classes, model.outputs
-        like = Signature.of(f"the model {origin}", *sizes, model.column_info, _window_for(model, entry, temporary))
+        like = Signature.of(f"the model {origin}", *sizes, model.column_info, _window_for(model, is_converted))
         missing = data.tables.policy.missing
         if missing == "fill" and not model.column_info.takes_gaps:
             raise InputError(f"{origin} cannot fill gaps, because it was not trained with data.missing: fill.")
-        files = open_entry(team, entry, model.task if labelled else None, like, missing)  # type: ignore[arg-type]
+        try:
+            files = open_entry(team, entry, model.task if labelled else None, like, missing)  # type: ignore[arg-type]
+        except InputError as error:
+            raise InputError(_with_names(str(error), temporaries)) from None
         require_complete(files)
-        is_converted = entry.file == (str(temporary),)
         if not is_converted:
             Console(team.is_root).note(f"Read     {_reading(files)}")
             stamps = team.on_root(lambda: paths.stamps_of(path for file in files for path in file.paths)) | stamps
-        table = Table(files, missing == "skip" or is_converted)
         if model.window:
+            for remark in remarks_on(files):
+                Console(team.is_root).warn(_with_names(remark, temporaries))
             yield _of_series(team, cast(list[WindowedFile], files), kept, stamps, data.last, is_converted)
         else:
+            table = Table(files, missing == "skip" or is_converted)
             yield Inputs(table, [(0, table.rows)], files, kept, stamps)
     finally:
-        if team.is_root:
-            temporary.unlink(missing_ok=True)
+        for temporary in temporaries if team.is_root else ():
+            Path(temporary).unlink(missing_ok=True)
 
 
-def _window_for(model: ModelOutline, entry: DataEntry, temporary: Path) -> Window | None:
+def _with_names(message: str, temporaries: Mapping[str, Sequence[str]]) -> str:
+    """Those of the user's tables."""
+    for temporary, own in temporaries.items():
+        message = message.replace(temporary, listing(own, 3))
+    return message
+
+
+def _window_for(model: ModelOutline, is_converted: bool) -> Window | None:
     """In a converted table, the targets that are channels have become inputs."""
     window = model.window
-    if window and window.future and min(window.targets) >= 0 and entry.file == (str(temporary),):
+    if window and window.future and min(window.targets) >= 0 and is_converted:
         return replace(window, reads_y=False)
     return window
 
@@ -116,8 +133,6 @@ def _of_series(
     console, ends = Console(team.is_root), [file.series.edges[1:] for file in files if file.rows]
     by = f" by {posixpath.basename(files[0].group.title)}" if files[0].group.parts else ", one in each file"
     console.note(f"Series   {sum(map(len, ends)):,}{by}")
-    for remark in remarks_on(files):
-        console.warn(remark.replace(files[0].path, "The table") if is_converted else remark)
     files = [replace(file, skips=file.skips or is_converted) for file in files if file.rows]
     table = Table(files)
     table.block_rows = -(-table.block_rows // files[0].window.lanes) * files[0].window.lanes

@@ -29,7 +29,7 @@ def window_rows(node: Graph, steps: str, window: Window, fills: bool) -> tuple[s
             values = node("Where", node("IsNaN", values), node("Gather", values, places, axis=1), values)
         values = node("Where", node("IsNaN", values), np.take(window.usual, seen), values)
     if window.units:
-        values = node("Div", node("Sub", values, np.array(window.origins)), np.array(window.units))
+        values = node("Div", node("Sub", values, window.offsets), np.array(window.units))
     level = node("ReduceMean", values, axes=[1])
     if window.centre or window.shapes:
         values = node("Sub", values, level)
@@ -50,7 +50,7 @@ def forecast(node: Graph, scores: str, level: str, window: Window) -> str:
         own = np.arange(len(window.targets)) if window.shared else np.array(window.targets)
         values = node("Add", values, node("Mul", node("Gather", level, own.clip(0), axis=2), 1.0 * (own >= 0)))
     if window.units:
-        values = node("Add", node("Mul", values, np.array(window.units)), np.array(window.origins))
+        values = node("Add", node("Mul", values, np.array(window.units)), window.offsets)
     return node("Flatten", values)
 
 

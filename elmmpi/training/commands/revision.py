@@ -74,7 +74,7 @@ def revise(
     """
     config, old = context.config, base.run
     refuse_sums(wanted.summed_files if wanted.neurons > old.neurons else (), "grow")
-    require_distinct(wanted.files)
+    require_distinct(wanted.files if wanted.summed_files else ())  # also of those that are gone
     require_image_shapes(wanted.groups[len(old.groups) - 1 :], wanted.row_shape, not old.encoding.steps.keep_columns)
     wanted = with_form(config, replace(wanted, settings=config.frozen(), intercept=config.solver.intercept), old)
     is_open, setting = config.solver.ridge_is_open, config.solver.ridge_setting

@@ -138,7 +138,7 @@ def _files_for_a_plain_layer(context: Context) -> list[DataFile]:
         )
     if not (own := files[0].signature.window):
         return files
-    own = replace(own, usual=(0.0,) * len(own.usual), origins=(0.0,) * len(own.origins))
+    own = replace(own, usual=(0.0,) * len(own.usual), origins=(0.0,) * len(own.origins), powers=())
     return [replace(cast(WindowedFile, file), window=own) for file in files]
 
 

@@ -130,6 +130,7 @@ def require_rows(context: Context, records: Sequence[FileRecord]) -> None:
         cause = "missing values" if skipped == sum(record.rows for record in records) else "weight 0"
         if (window := context.config.data.window) and window.future:
             cause = f"missing values, weight 0 or a series of under {window.past + window.future:,} steps"
+            cause += f". A file that goes on from another must begin with its last {window.past + window.future - 1:,}"
         raise InputError(f"{names}: no rows are left, because all have {cause}.")
     if skipped:
         context.console.note(f"Skipped {counted(skipped, 'row')} with missing values in {names}.")

@@ -12,7 +12,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.wording import listing
 from elmmpi.data.data_file import DataFile, require_complete
 from elmmpi.data.hdf5.columns import Frame
-from elmmpi.data.recipe import MOST_COLUMNS
+from elmmpi.data.recipe import MOST_COLUMNS, match_names
 from elmmpi.data.series.window import SHAPES, Window, WindowSettings
 from elmmpi.data.series.windowed_file import WindowedFile, windowed
 from elmmpi.data.summaries import uniform_hash
@@ -28,7 +28,7 @@ _MOST_WINDOW_VALUES = 2**22
 _SAMPLED_WINDOWS, _SAMPLED_VALUES, _WINDOWS_OF_A_READ = 6000, 2**23, 16
 _ALIKE = 4.0
 """Channels whose spreads and origins differ by less are in one unit."""
-_ENOUGH_SERIES, _ENOUGH_TO_FORECAST = 5, 10
+_ENOUGH_SERIES, _ENOUGH_TO_FORECAST = 5, 20
 PARTS_OF_A_SERIES = 30
 
 
@@ -68,7 +68,7 @@ def _plain_window(settings: WindowSettings, file: DataFile) -> Window:
     kinds = file.x.kinds or ("number",) * file.width
     time = kinds.index("date") if "date" in kinds else None
     if settings.time:
-        time = file.x.sources.index(file.x.named([settings.time], ", which is to be the time").sources[0])
+        time = _column_named(settings.time, file)
         if kinds[time] == "category":
             raise InputError(
                 f"{file.path}: the time '{settings.time}' holds text. Give convert its format with --date."
@@ -103,6 +103,18 @@ def _plain_window(settings: WindowSettings, file: DataFile) -> Window:
     return replace(window, targets=targets, reads_y=False)
 
 
+def _column_named(name: str, file: DataFile) -> int:
+    """An input by its name, or by that of its dataset."""
+    found = [at for at, (_, path, _) in enumerate(file.x.sources) if path.strip("/") == name.strip("/")]
+    found = found if len(found) == 1 else list(match_names([name], file.x.names or ()).values())
+    if not found:
+        raise InputError(
+            f"{file.path}: {file.x.title} has no column '{name}', which is to be the time. It must be among the "
+            f"inputs, as with x: [{name}, X]." + (f" Their names: {listing(file.x.names, 20)}." if file.x.names else "")
+        )
+    return found[0]
+
+
 def _chosen(config: Config, settings: WindowSettings, window: Window, files: Sequence[WindowedFile]) -> Window:
     sample = _sampled(files, has_enough_series(files, config))
     now = sample.steps[:, -1, list(window.channels)]
@@ -110,7 +122,8 @@ def _chosen(config: Config, settings: WindowSettings, window: Window, files: Seq
     if window.future:
         assert sample.y is not None
         targets = window.targets if not window.reads_y else tuple(_twin(own, now) for own in sample.y[:, 0].T)
-        window = replace(window, targets=targets, origins=_medians(sample.y[:, 0]))
+        window = replace(window, targets=targets, origins=_medians(sample.y[:, 0]), powers=sample.powers())
+        sample = sample.with_spreads(window)
     candidates = list(_candidates(config, settings, window, sample))
     if not (narrow := [one for one in candidates if one.width <= MOST_COLUMNS]):
         raise InputError(
@@ -178,7 +191,7 @@ def _sampled(files: Sequence[WindowedFile], by_series: bool) -> SampledWindows:
     count = min(total, _SAMPLED_WINDOWS, max(_SAMPLED_VALUES // values, 2))
     bounds = np.array([total * at // count for at in range(count + 1)])
     chosen = bounds[:-1] + (uniform_hash(bounds[:-1], 0) * np.diff(bounds)).astype(int)
-    parts, ages, keys = list[tuple[Any, ...]](), [], []
+    parts, by_files, keys = list[tuple[Any, ...]](), [], []
     for file, own, origin, end in zip(files, usable, edges, edges[1:], strict=False):
         wanted = (chosen[(origin <= chosen) & (chosen < end)] - origin).tolist()
         if not wanted:
@@ -186,15 +199,20 @@ def _sampled(files: Sequence[WindowedFile], by_series: bool) -> SampledWindows:
         places = np.array([part[0][0] for part in spans.portions(own, ((at, at + 1) for at in wanted))])
         rows, (starts, stops) = file.series.rows_at(places), file.usable
         which = file.series.locate(rows)[1]
-        ages.append((stops[which] - 1 - places) / (stops - starts)[which])
+        by_files.append((stops[which] - 1 - places) / (stops - starts)[which])
         keys.append(file.series.keys[which])
         reads = np.flatnonzero(np.diff(places // (_WINDOWS_OF_A_READ * (window.past + window.future)))) + 1
         with file.stretches() as stretches:
             parts += map(stretches, np.split(rows, reads))
     steps, y, weight = map(concatenated, zip(*parts, strict=True))
-    ranks = np.unique(np.concatenate(keys), return_inverse=True)[1]
-    numbers = ranks if by_series else (PARTS_OF_A_SERIES * np.concatenate(ages)).astype(int)
+    ranks, ages = np.unique(np.concatenate(keys), return_inverse=True)[1], np.concatenate(by_files)
+    numbers = ranks if by_series else (PARTS_OF_A_SERIES * ages).astype(int)
     weight = np.where(np.ma.getmaskarray(y).reshape(len(y), -1).any(axis=1), 0, np.asarray(weight))
     return SampledWindows(
-        np.asarray(steps), np.asarray(y), weight, np.where(among_the_first_third(numbers), numbers, -1), total
+        np.asarray(steps),
+        np.asarray(y),
+        weight,
+        np.where(among_the_first_third(numbers), numbers, -1),
+        total,
+        4 * ranks + (4 * ages).astype(int),
     )

@@ -32,7 +32,7 @@ _MOST_OUTPUTS_FOR_A_CURVE = 100
 _LEAST_RIDGE = 1e-11
 
 _NEURONS_AT_ONCE = 512
-_SHOWN_COVERAGE = 0.9
+_SHOWN_COVERAGE, _NEGLIGIBLE = 0.9, 1e-3
 
 
 def own_outputs(team: Team, encoding: Encoding) -> slice:
@@ -69,6 +69,8 @@ class Trial:
             figure = {"error": float(self._of_all(self._mean((scores > THRESHOLD) != y)).mean())}
         else:
             figure = {"rmse": math.sqrt(self._of_all(self._mean(np.square(scores - y))).mean())}
+        if encoding.window and self.context is not None:
+            losses = _as_one(losses.reshape(encoding.window.future, -1).mean(axis=0))
         return {"loss": float(losses.mean()) if np.isfinite(losses).all() else math.inf} | figure
 
     def losses(self, which: int = -1) -> np.ndarray:
@@ -95,11 +97,14 @@ class Trial:
 
     def calibration(self, of_far_fewer_rows: bool) -> Calibration:
         usual, far = usual_and_far(leverage := np.nan_to_num(self.leverage, nan=1e100, posinf=1e100))
-        window, lanes = self.encoding.window, None
+        window, lanes, powers = self.encoding.window, None, np.zeros(1)
+        if window and window.powers:
+            of_a_row = np.mean(window.powers) if window.shared else window.powers
+            powers = np.resize(of_a_row, self.encoding.outputs)[own_outputs(self.team, self.encoding)]
         if window and window.shared and self.context is not None:
             lanes = self.context[:, -1:] == np.arange(window.lanes)
         own = Calibration.fitted(
-            self.encoding, self.scores[:, -1], self.y, self.weight, leverage / usual, of_far_fewer_rows, lanes
+            self.encoding, self.scores[:, -1], self.y, self.weight, leverage / usual, of_far_fewer_rows, lanes, powers
         )
         if self.encoding.classes is None:
             parts = {name: values for name, values in vars(own).items() if isinstance(values, np.ndarray)}
@@ -123,6 +128,12 @@ class Trial:
 
     def _of_all(self, own: np.ndarray) -> np.ndarray:
         return self.team.stacked(own, own_outputs(self.team, self.encoding).start, self.encoding.outputs)
+
+
+def _as_one(losses: np.ndarray) -> np.ndarray:
+    """About the geometric mean, for the channels of a forecast. Their variances say little about what can be known."""
+    with np.errstate(divide="ignore"):
+        return np.exp(np.log(losses + _NEGLIGIBLE * losses.mean()).mean(keepdims=True)) / (1 + _NEGLIGIBLE)
 
 
 def curve_sizes(run: Run) -> list[int]:

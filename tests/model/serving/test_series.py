@@ -52,6 +52,26 @@ def test_interleaved_shops_are_forecast_from_their_csv(work, target, ranks):
         assert metrics["rows"] == len(ends) and metrics["rmse"] < 0.5 * metrics["last_value_rmse"]
 
 
+@pytest.mark.parametrize("options", [["--y", "sales"], ["--test-fraction", 0.2, "--test-last"]])
+def test_a_date_and_one_column_are_enough(work, options):
+    table = shops(1, 200)[["day", "sales"]]
+    assert from_a_csv(work, table, *options)["window"]["future"] == 7
+    work.train()
+    table[:120].to_csv(work.folder / "early.csv", index=False)
+    table[120:].to_csv(work.folder / "late.csv", index=False)
+    work.command("predict", "model.h5", "early.csv", "late.csv", "--last", "--out", "p.csv").ok()
+    wanted = [load(work.model).predict(part)[-1] for part in (table[:120], table[120:])]
+    np.testing.assert_allclose(pd.read_csv(work.folder / "p.csv"), wanted)
+    table[::-1].to_csv(work.folder / "back.csv", index=False)
+    work.command("predict", "model.h5", "back.csv", "--out", "p.csv").refused("back.csv", "is before the step")
+
+
+def test_rows_that_were_split_at_random_are_not_offered_as_a_series(work):
+    shops(1, 200)[["day", "sales"]].to_csv(work.folder / "b.csv", index=False)
+    work.command("convert", "b.csv", "--y", "sales", "--test-fraction", 0.2, "--out", "b.h5").ok()
+    assert "window" not in work.command("info", "b.h5").ok().out
+
+
 def test_steps_out_of_order_are_refused_and_uneven_ones_reported(work):
     table = shops(2, 60).drop(index=[41, 43])
     from_a_csv(work, table, "--group", "shop")

@@ -59,6 +59,15 @@ def test_the_encoding_is_what_pandas_finds(sales):
     assert not any(word in sales.model.read_bytes() for word in (*rare, b"order-"))
 
 
+def parts_of_three(counts):
+    """Folds in order, until each part has 3 rows."""
+    parts = [[]]
+    for fold in range(5):
+        parts[-1].append(fold)
+        parts += [[]] if counts[parts[-1]].sum() >= 3 else []
+    return [*parts[:-2], parts[-2] + parts[-1]] if parts[1:] else parts
+
+
 def test_a_mean_comes_from_the_other_folds_and_from_no_row_that_judges(sales):
     model = elmmpi.fit(sales.path)
     folds, (x, y), teaches = assert_optimum(sales), sales.rows["a.h5"], np.ones(701, bool)
@@ -66,9 +75,12 @@ def test_a_mean_comes_from_the_other_folds_and_from_no_row_that_judges(sales):
         teaches[start:stop] = False
     codes = model.steps.columns.codes[:30]
     for fold, table in enumerate([*folds, model.steps.columns.table]):
-        rows = (x[:, 1] == codes[:, None]) & teaches & (folds_of(x) != fold)
+        rows = (x[:, 1] == codes[:, None]) & teaches
+        for own in rows if fold < len(folds) else ():
+            left_out = next(part for part in parts_of_three(np.bincount(folds_of(x)[own], minlength=5)) if fold in part)
+            own &= ~np.isin(folds_of(x), left_out)
         sums, count, found = rows @ (y - y[teaches].mean()) / y[teaches].std(), rows.sum(axis=1), table[:30, 1]
-        smoothing = np.median(sums / found - count)
+        smoothing = np.median(sums[count > 0] / found[count > 0] - count[count > 0])
         np.testing.assert_allclose(found, sums / (count + smoothing), atol=2e-3)
     assert 0.7 < teaches.mean() < 0.8 and not model.steps.columns.folds.size
 
