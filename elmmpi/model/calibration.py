@@ -75,7 +75,7 @@ class Calibration:
         novelty: np.ndarray | None = None,
         of_far_fewer_rows: bool = False,
         lanes: np.ndarray | None = None,
-        powers: np.ndarray | float = 0.0,
+        powers: np.ndarray | None = None,
     ) -> "Calibration":
         """For (k, c) scores, y as in a chunk, and (k,) positive weights. Regression needs the novelty too.
 
@@ -92,13 +92,14 @@ class Calibration:
             if lanes is not None:
                 of_lanes = widths.lane_factors(errors, lanes)
                 scaled = errors / (lanes @ of_lanes)
-            widening = widths.fitted_widening(scaled, novelty)
+            powers, growth = widths.kept_powers(scaled, scores, np.zeros(1) if powers is None else powers)
+            widening = widths.fitted_widening(scaled := scaled / growth, novelty)
             if of_far_fewer_rows:
                 widening[0] = np.maximum(widening[0], np.quantile(novelty, widths.COVERAGE))
                 scaled = scaled / widths.stretch(widening, novelty)
             else:
                 scaled = widths.scaled_errors(scaled, novelty, widening)
-            levels, scaled = widths.fitted_levels(scaled, scores, powers)
+            levels, scaled = widths.fitted_levels(scaled * growth, scores, powers)
             residuals = _ranked(errors, weight), widening, _ranked(scaled, weight)
             return cls("fresh", None, *residuals, levels=levels, lanes=of_lanes)
         if not (known := y[:, 0] >= 0).any():

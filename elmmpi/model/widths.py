@@ -62,19 +62,16 @@ def level_factors(levels: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return factors
 
 
-def fitted_levels(
-    errors: np.ndarray, scores: np.ndarray, expected: np.ndarray | float
-) -> tuple[np.ndarray, np.ndarray]:
+def fitted_levels(errors: np.ndarray, scores: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The levels, and the errors over the factors that the other rows give them.
 
     A target has a factor for each band of its scores if that suits each third of the rows, which are in order, better
     than none does. Otherwise, and above the bands, the factors may follow a power of the score, as for a series that
-    grows. A power that is `expected` stays unless the rows speak against it.
+    grows. It is at least the one that is `known`.
     """
     if len(errors) < 3 * _FOLDS or not np.isfinite(scores).all():
         return np.zeros((2, errors.shape[1])), errors
-    logs = np.log(np.maximum(errors, np.maximum(1e-3 * errors.mean(axis=0), 1e-300)))
-    count = min(len(errors) // _ROWS_OF_A_LEVEL, _MOST_LEVELS)
+    logs, count = _logs(errors), min(len(errors) // _ROWS_OF_A_LEVEL, _MOST_LEVELS)
     factors, has_gained = np.ones(errors.shape), np.full(errors.shape[1], count >= _FOLDS)
     for own in np.arange(len(errors)) * _FOLDS // len(errors) == np.arange(_FOLDS * (count >= _FOLDS))[:, None]:
         factors[own] = level_factors(_levels(logs[~own], scores[~own], count), scores[own])
@@ -85,7 +82,8 @@ def fitted_levels(
     knots, sizes = np.split(_levels(logs, scores, max(count, _FOLDS)), 2)
     is_positive = knots[0] > 0
     least = np.where(is_positive, knots[0], 1)
-    power = is_positive * _power(logs, np.log(np.maximum(scores, least)), expected)
+    slope, doubt = clear_slope(logs, np.log(np.maximum(scores, least)))
+    power = is_positive * np.maximum(known, np.where(slope > doubt, slope, 0)).clip(max=1)
     sizes = np.where(
         has_gained, sizes, power * np.log(np.maximum(knots, least) / np.maximum(knots[len(knots) // 2], least))
     )
@@ -102,11 +100,22 @@ def clear_slope(logs: np.ndarray, along: np.ndarray) -> tuple[np.ndarray, np.nda
     return slope, _CLEARLY * (logs - slope * along).std(axis=0) / np.sqrt(squares)
 
 
-def _power(logs: np.ndarray, along: np.ndarray, expected: np.ndarray | float) -> np.ndarray:
-    """The `expected` one is about slow changes of the level, so a season within the rows cannot speak against it."""
+def kept_powers(errors: np.ndarray, scores: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the (c,) expected powers of the level that the rows do not speak against, and their (k, c) factors.
+
+    They are about slow changes of the level, so a season within the rows has no say.
+    """
+    least = np.quantile(scores, 0.05, axis=0)
+    if len(errors) < 3 * _FOLDS or not (expected * (least > 0)).any():
+        return np.zeros(len(least)), np.ones(scores.shape)
+    along = np.log(np.maximum(scores, np.where(least > 0, least, 1)))
     slow = np.vstack([np.broadcast_to(part.mean(axis=0), part.shape) for part in np.array_split(along, 3 * _FOLDS)])
-    (slope, doubt), of_slow = clear_slope(logs, along), np.sum(clear_slope(logs, slow), axis=0)
-    return np.maximum(np.where(2 * of_slow > expected, expected, 0), np.where(slope > doubt, slope, 0)).clip(max=1)
+    powers = np.where((least > 0) & (2 * np.sum(clear_slope(_logs(errors), slow), axis=0) > expected), expected, 0)
+    return powers, np.exp(powers * along)
+
+
+def _logs(errors: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(errors, np.maximum(1e-3 * errors.mean(axis=0), 1e-300)))
 
 
 def _levels(logs: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:

@@ -47,6 +47,8 @@ class Problem:
     makes_second_pass: bool = False
     """As far as the config tells."""
     target: IterativeTarget | None = None
+    streamed_share: float = 1.0
+    """Of the rows. The others are there as sums."""
 
     @classmethod
     def like(cls, other: "Problem", tolerance: float = 0.0, sample_rows: int | None = None) -> Self:
@@ -84,7 +86,7 @@ class Problem:
     @property
     def activations(self) -> int:
         """The values of H that the stream and the solve make."""
-        return self.length * self.size
+        return round(self.length * self.size * self.streamed_share)
 
     @property
     def remaking_flops(self) -> float:
@@ -93,7 +95,7 @@ class Problem:
 
     @property
     def stream_flops(self) -> float:
-        return self.length * self.flops_per_item()
+        return self.length * self.streamed_share * self.flops_per_item()
 
     @property
     def second_pass_flops(self) -> float:

@@ -284,7 +284,7 @@ class Solver(ABC):
             self._save()
 
         label = "Stream" if current.sign > 0 else "Subtract"
-        flops = problem.flops_per_item(stop - start for start, stop in current.known)
+        flops = problem.streamed_share * problem.flops_per_item(stop - start for start, stop in current.known)
         with console.phase("stream"), console.meter(label, total, f"{problem.streamed}s", flops) as report:
             for left in self.means.saver.paced(steps, save):
                 report(total - left)

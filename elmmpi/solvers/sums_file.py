@@ -112,8 +112,16 @@ class SumsFile(DataFile):
         return self.layer_width
 
     @property
+    def y_width(self) -> int:
+        return max(len(self.counts.totals) - 1, 1)
+
+    @property
     def signature(self) -> Signature:
         return self.own_signature
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return (self.width,)
 
     @property
     def paths(self) -> list[str]:

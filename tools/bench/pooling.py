@@ -74,8 +74,8 @@ def many_sites(bench: Bench) -> Figures:
     sums = [_summed(bench, config, site(seed), like, ranks=1) for seed in range(100)]
     runs = [bench.train(2, _of(config, sums[:count])) for count in (10, 100)]
     yield (
-        "Pooling 10 and 100 files with ridge auto: a rank's memory; time",
-        f"{', '.join(f'{max(one.peaks) / 1e6:.0f} MB' for one in runs)}; {', '.join(f'{one.seconds:.1f} s' for one in runs)}",
+        "Pooling 10 and 100 files with ridge auto: a rank's memory, and the time",
+        "; ".join(f"{max(one.peaks) / 1e6:.0f} MB in {one.seconds:.1f} s" for one in runs),
     )
 
 

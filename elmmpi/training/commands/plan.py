@@ -1,9 +1,11 @@
 """Checking and sizing a run on a login node: no MPI, no training, and only a sample of the rows."""
 
+import glob
 import math
 import time
 import timeit
 from dataclasses import asdict, dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +20,13 @@ from elmmpi.data.entries import DataEntry, list_files, open_entry, with_group
 from elmmpi.data.scan import Findings, Scan
 from elmmpi.data.signature import Signature
 from elmmpi.data.table import Table
-from elmmpi.model.neurons.groups import extended
+from elmmpi.model.model_file import read_shape
+from elmmpi.model.neurons.groups import GroupSettings, extended
 from elmmpi.model.steps.scaling import resolve_scale, scale_name
 from elmmpi.parallel.console import Console
 from elmmpi.parallel.resources import blas_threads
 from elmmpi.parallel.team import Team
-from elmmpi.solvers.sums_file import holds_sums, refuse_sums
+from elmmpi.solvers.sums_file import SumsFile, holds_sums
 from elmmpi.training.config.schema import Config
 from elmmpi.training.files.windows import as_the_config_asks
 from elmmpi.training.planning import costs
@@ -39,6 +42,7 @@ from elmmpi.training.planning.sizing import (
     first_problem,
     on_the_gpu,
     reading,
+    require_settings_for_sums,
 )
 from elmmpi.training.state.history import outlook
 
@@ -173,16 +177,24 @@ class Plan:
 
 def plan(config: Config, cluster: Cluster) -> Plan:
     require_writable_outputs(config)
-    refuse_sums((path for path, _ in list_files(config.data.train) if holds_sums(path)), "plan")
-    files, found, table = _sample(config, config.data.train)
+    paths = [path for path, _ in list_files(config.data.train)]
+    sums = [SumsFile.of(path) for path in paths if holds_sums(path)]
+    files, found, read_seconds = list[DataFile](sums), Findings(), 0.0
+    if len(sums) < len(paths):
+        others = {"file": tuple(map(glob.escape, filterfalse(holds_sums, paths)))} if sums else {}
+        of_rows, found, table = _sample(
+            config, config.data.train.model_copy(update=others), sums[0].signature if sums else None
+        )
+        files, read_seconds = files + of_rows, _read_seconds(table)
     for entry in filter(None, (config.data.validation, config.data.test)):
         _sample(config, entry, replace(files[0].signature, owner="the training data"))
 
-    labels = {label for content in found.contents.values() for label, _ in content.labels}
-    outputs = len(labels) or files[0].y_width
-    problem = first_problem(config, files, outputs)
-    problem = reading(problem, files)
-    machine = Machine(hosts=cluster.hosts, link_bytes=cluster.link_bits / 8, read_seconds=_read_seconds(table))
+    contents = [*found.contents.values(), *(file.record.content for file in sums)]
+    outputs = len({label for content in contents for label, _ in content.labels}) or files[0].y_width
+    if sums:
+        config = _with_the_layer_of(sums[0], config)
+    problem = reading(first_problem(config, files, outputs), files)
+    machine = Machine(hosts=cluster.hosts, link_bytes=cluster.link_bits / 8, read_seconds=read_seconds)
     machine = replace(machine, storage_bytes=cluster.storage_bytes, threads=cluster.threads, gpu=cluster.gpu)
     memory = cluster.memory or math.inf
     # As a run does, it chooses for a usual core. The times are for one like this host's.
@@ -201,6 +213,19 @@ def plan(config: Config, cluster: Cluster) -> Plan:
     machine = replace(machine, flops=_probe(layout.tile) * cluster.threads)
     times = costs.seconds(layout, machine, config.output), method_seconds(config, layout, machine, memory)
     return Plan(config, cluster, layout, files, scale, spans.total(found.rows), machine, *times)
+
+
+def _with_the_layer_of(sums: SumsFile, config: Config) -> Config:
+    """As far as its cost goes."""
+    require_settings_for_sums(config, [sums.path])
+    network = tuple(
+        GroupSettings.model_construct(neurons=size, activation=name) for name, size in read_shape(sums.path)
+    )
+    data, solver = (
+        config.data.model_copy(update={"convolve": False}),
+        config.solver.model_copy(update={"form": "primal"}),
+    )
+    return config.model_copy(update={"network": network, "data": data, "solver": solver})
 
 
 def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> tuple[list[DataFile], Findings, Table]:

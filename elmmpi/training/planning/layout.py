@@ -80,7 +80,8 @@ class Layout:
     @property
     def h_values(self) -> float:
         """That a rank makes."""
-        return self.problem.rows * self.problem.neurons * (1 + self.problem.passes) / self.ranks
+        problem = self.problem
+        return problem.rows * problem.streamed_share * problem.neurons * (1 + problem.passes) / self.ranks
 
     @property
     def matrix_bytes(self) -> int:

@@ -21,7 +21,7 @@ from elmmpi.solvers.choice import SOLVERS, solver_for
 from elmmpi.solvers.job import Job, Run
 from elmmpi.solvers.problem import Problem
 from elmmpi.solvers.solver import Solver
-from elmmpi.solvers.sums_file import refuse_sums
+from elmmpi.solvers.sums_file import SumsFile, refuse_sums
 from elmmpi.training.config.schema import Config
 from elmmpi.training.planning.layout import Layout
 
@@ -130,7 +130,11 @@ def reading(problem: Problem, files: Sequence[DataFile]) -> Problem:
         max((getattr(file, key) for file in files), default=0) for key in ("band_bytes", "derivative_width")
     )
     gradients = sum(file.rows for file in files if file.derivatives.gradient.parts) / max(problem.rows, 1)
-    return replace(problem, band_bytes=bands, derivative_width=widths, gradient_share=gradients)
+    summed = sum(file.rows for file in files if isinstance(file, SumsFile))
+    streamed = 1 - summed / max(sum(file.rows for file in files), 1)
+    return replace(
+        problem, band_bytes=bands, derivative_width=widths, gradient_share=gradients, streamed_share=streamed
+    )
 
 
 def problem_of(config: Config, run: Run) -> Problem:
@@ -204,6 +208,7 @@ def describe_job(config: Config, layout: Layout, threads: int, job: Job, factore
     if kept := sum(stop - start for one in job.passes[:1] for start, stop in one.known):
         work += f", keeping the sums of {counted(kept, owned)}"
     flops = sum(spans.total(one.spans) * problem.flops_per_item(b - a for a, b in one.known) for one in job.passes)
+    flops *= problem.streamed_share
     flops += problem.solve_flops - (factored**3 / 3 if factored < problem.size else 0)
     work = problem.describe_work(f"{work}; {amount(flops, 'FLOP')}")
     ridge = config.solver.ridge if search and not search.is_single else run.ridge

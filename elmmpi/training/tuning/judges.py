@@ -97,7 +97,7 @@ class Trial:
 
     def calibration(self, of_far_fewer_rows: bool) -> Calibration:
         usual, far = usual_and_far(leverage := np.nan_to_num(self.leverage, nan=1e100, posinf=1e100))
-        window, lanes, powers = self.encoding.window, None, np.zeros(1)
+        window, lanes, powers = self.encoding.window, None, None
         if window and window.powers:
             of_a_row = np.mean(window.powers) if window.shared else window.powers
             powers = np.resize(of_a_row, self.encoding.outputs)[own_outputs(self.team, self.encoding)]

@@ -47,6 +47,12 @@ def test_sums_alone_or_beside_rows_give_the_optimum_of_all_rows_in_any_order(sit
     for files in (["s-a.h5", "s-b.h5", "s-c.h5"], ["s-c.h5", "b.h5", "s-a.h5"]):
         pooled(sites, files, "--set", "layout.tile_size=11", "--set", "network=", ranks=ranks).ok()
         sites.assert_exact("a.h5", "b.h5", "c.h5")
+        figures = json.loads(pooled(sites, files, "--set", "network=", "--ranks", 2, "--json", command="plan").ok().out)
+        assert (figures["neurons"], figures["outputs"], figures["rows"]) == (
+            37,
+            4,
+            len(sites.joined("a.h5", "b.h5", "c.h5")[0]),
+        )
     assert not list(sites.folder.glob("s-*.state")) and "with 0 held out" in sites.command("info", "s-c.h5").out
 
 
