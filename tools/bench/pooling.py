@@ -92,13 +92,13 @@ def killed_sums(bench: Bench) -> Figures:
     site = bench.config(_of(config, [rows], output={"checkpoint_seconds": 0.2}), "site")
     words, moments, found = command_line(1, "sums", site, "--like", like, "--out", out), random.Random(0), []
     seconds, worst = run(words)[0], 0.0
-    for _ in range(20):
+    for twentieth in range(20):
         out.unlink()
         shutil.rmtree(f"{out}.state", ignore_errors=True)
         with subprocess.Popen(
             words, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         ) as process:
-            time.sleep(moments.uniform(0.05, 1) * seconds)
+            time.sleep((twentieth + moments.random()) / 20 * seconds)
             process.kill()
         found.append("whole" if out.exists() else "resumed" if "Resuming" in run(words)[1].stderr else "begun again")
         worst = max(worst, _distance(bench.train(1, _of(config, [out])).model, like, x[:500]))
