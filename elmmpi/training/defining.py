@@ -37,7 +37,9 @@ from elmmpi.training.files.scanning import (
     table_of,
 )
 from elmmpi.training.planning.sizing import possible_geometry, with_form
-from elmmpi.training.teaching import Choices, check_gradients, taught, with_gradient_weight
+from elmmpi.training.teaching.derivatives import check_gradients, with_gradient_weight
+from elmmpi.training.teaching.groups import taught
+from elmmpi.training.teaching.values import Choices
 from elmmpi.training.tuning.grouping import NoJudges, grouping_of
 from elmmpi.training.tuning.judging_rows import Judging
 

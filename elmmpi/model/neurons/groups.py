@@ -149,6 +149,13 @@ class Group:
         return f"{self.size:,} {kind_of(self.settings)}"
 
 
+def lacks_a_design(group: Group) -> bool:
+    """Or has one of release 0.2.0, whose neurons would give rows away."""
+    if not (design := group.learnt):
+        return group.settings.init == "auto"
+    return design.metric.moments is None if design.metric else design.init != "normal"
+
+
 def kind_of(settings: GroupSettings) -> str:
     """Everything about a group but its size, in words."""
     details = [

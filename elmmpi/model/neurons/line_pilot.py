@@ -6,7 +6,7 @@ import numpy as np
 
 from elmmpi.model.activations import Layer, Neurons
 from elmmpi.model.neurons.designs import Design, Lines
-from elmmpi.model.neurons.pilot import Outcome, PilotRows, PilotSums
+from elmmpi.model.neurons.pilot import Outcome, PilotRows, PilotSums, guessed
 
 _RECENT = slice(-1500, None)
 """The columns that these pilots see."""
@@ -34,7 +34,7 @@ def beyond(problem: PilotRows, weights: np.ndarray) -> PilotRows:
     return replace(problem, y=rest / (rest.std() or 1))
 
 
-def with_lines(problem: PilotRows, design: Design, weights: np.ndarray) -> tuple[Design, Outcome | None]:
+def with_lines(problem: PilotRows, design: Design, weights: np.ndarray) -> tuple[Design, Outcome]:
     """The first lines lie along the pilot's map, so that few of them hold most of it."""
     spreads = (problem.z[problem.few] @ weights).std(axis=0)
     directions = (weights[:, spreads > 0] / spreads[spreads > 0])[:, : max(_MOST_DIRECTION_VALUES // len(weights), 1)]
@@ -49,7 +49,7 @@ def with_lines(problem: PilotRows, design: Design, weights: np.ndarray) -> tuple
         if tried and (not (linear and best) or (tried.loss < best.loss and tried.beats(linear, _MARGIN))):
             best, chosen = tried, factor
     share = 1.0 if chosen == _FAINT else _SHARE_BESIDE_OTHERS
-    return replace(design, lines=Lines(directions, share, float(f"{spread / chosen:.2g}"))), best
+    return replace(design, lines=Lines(directions, share, float(f"{spread / chosen:.2g}"))), best or guessed(problem)
 
 
 def unjudged(width: int) -> Lines:

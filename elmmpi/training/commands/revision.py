@@ -9,7 +9,7 @@ from elmmpi.base.wording import listing
 from elmmpi.data.data_file import signature_of
 from elmmpi.data.scan import Scan
 from elmmpi.data.table import Table
-from elmmpi.model.neurons.groups import GivenNeurons, GroupSettings, kind_of
+from elmmpi.model.neurons.groups import GivenNeurons, GroupSettings, kind_of, lacks_a_design
 from elmmpi.parallel.pacing import paced
 from elmmpi.solvers.job import FileRecord, Run, Search
 from elmmpi.solvers.sums_file import refuse_sums
@@ -23,7 +23,7 @@ from elmmpi.training.planning.sizing import problem_of, require_image_shapes, wi
 from elmmpi.training.scoring import open_evaluations, validation_table
 from elmmpi.training.state.checkpoints import Checkpointer
 from elmmpi.training.state.sources import Source
-from elmmpi.training.teaching import lacks_a_design, taught
+from elmmpi.training.teaching.groups import taught
 from elmmpi.training.tuning.grouping import NoJudges, grouping_of
 from elmmpi.training.tuning.judging_rows import Judging, validation_stamp
 

@@ -27,7 +27,7 @@ from elmmpi.training.flow import Result, resume
 from elmmpi.training.state.checkpoints import open_run
 from elmmpi.training.state.history import starting_point
 from elmmpi.training.state.sources import Source
-from elmmpi.training.teaching import check_gradients
+from elmmpi.training.teaching.derivatives import check_gradients
 
 # New rows are far outside the scaling if they reach this many times further from its centre than the first ones.
 _FAR = 3.0

@@ -10,6 +10,7 @@ import pytest
 import elmmpi
 from elmmpi.linalg.backends.devices import chosen_gpus
 from elmmpi.model.activations import ActivationName
+from tests.series import waves
 from tests.support import classes, launch, python, targets
 
 RANKS = [1, pytest.param(3, marks=pytest.mark.launches)]
@@ -53,6 +54,28 @@ def test_every_form_and_command_is_exact_on_the_device(work, strictly, device, r
         np.testing.assert_allclose(file["scores"], work.reference("convolved.h5").scores(images), atol=1e-11)
     record = elmmpi.load(work.model).record
     assert record["training"]["layout"]["device"] != "cpu" and "torch" in record["versions"]
+
+
+def test_series_recordings_and_sums_are_exact_on_the_device(work, strictly, device):
+    work.data("a.h5", *classes(600, inputs=40))
+    work.data("steps.h5", x := waves(300), x)
+    work.config(layout={"tile_size": 7, "device": device}, network__image_shape=[40], data__convolve={"filters": 20})
+    series = "--set task=regression --set 'data={train: steps.h5, window: {past: 6, future: 2, shared: true}}'"
+    series += " --set 'network={neurons: 30}'"
+    strictly(
+        1,
+        "train config.yaml --set output.model=like.h5",
+        "sums config.yaml --like like.h5 --out sums.h5",
+        "train config.yaml --set data.train=sums.h5 --set solver.ridge=auto",
+        *(
+            f"train config.yaml {series} --set layout.device={one} --set output.model={one}.h5"
+            for one in ("cpu", device)
+        ),
+    ).ok()
+    work.assert_exact()
+    np.testing.assert_allclose(
+        *(elmmpi.load(work.folder / f"{one}.h5").predict(x) for one in ("cpu", device)), atol=1e-9
+    )
 
 
 def test_only_rows_and_neurons_cross(work, strictly):

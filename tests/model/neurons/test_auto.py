@@ -9,7 +9,8 @@ from elmmpi.data import table
 from elmmpi.model.neurons.designs import Design, is_taught
 from elmmpi.model.neurons.groups import GroupSettings
 from elmmpi.parallel import launcher
-from elmmpi.training import teaching
+from elmmpi.training.teaching import groups as teaching
+from elmmpi.training.teaching import values
 from elmmpi.training.tuning import judging_rows
 from tests.support import classes, images, launch, python, targets
 
@@ -120,7 +121,7 @@ def test_a_plain_network_can_gain_learnt_groups_which_keep_its_steps(work, monke
     before, (x, _) = elmmpi.fit(work.config(task="regression").path), work.rows["a.h5"]
     groups = [{"neurons": 23}, {"neurons": 9, "init": "auto"}]
     work.config(task="regression", network=groups).run("grow").ok()
-    monkeypatch.setattr(teaching, "PilotSearch", None)
+    monkeypatch.setattr(values, "PilotSearch", None)
     work.config(task="regression", network=[*groups, groups[1] | {"seed": 1}]).run("grow").ok()
     np.testing.assert_allclose(work.reference().hidden(x)[:, :23], before.transform(x), atol=1e-12)
     assert work.gradient() < 1e-9 and len(work.reference().weights) == 41
@@ -137,8 +138,8 @@ def test_rows_that_taught_the_layer_do_not_calibrate(work, monkeypatch, source, 
     if source == "held-out":
         monkeypatch.setattr(judging_rows, "MOST_ROWS_TO_CROSS_VALIDATE", 0)
     x, y = needle(147, inputs=8)
-    learn, seen = teaching._learn, []
-    monkeypatch.setattr(teaching, "_learn", lambda *given: seen.append(given[3].x) or learn(*given))
+    learn, seen = teaching.learnt_from_values, []
+    monkeypatch.setattr(teaching, "learnt_from_values", lambda *given: seen.append(given[3].x) or learn(*given))
     work.data("a.h5", x := x.astype(np.float32), y)
     model = elmmpi.fit(work.config(task="regression", **AUTO | {"solver": {"form": form, "ridge": [0.1, 1]}}).path)
     found, h, taught = model.record["tuning"], work.reference().hidden(x), taught_rows(model, x)

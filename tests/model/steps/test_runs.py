@@ -8,7 +8,7 @@ import pytest
 
 import elmmpi
 from elmmpi.parallel import launcher
-from elmmpi.training import teaching
+from elmmpi.training.teaching import values as teaching
 from tests.support import Workspace, images, targets
 
 ROWS = 157

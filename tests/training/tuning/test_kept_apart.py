@@ -16,7 +16,7 @@ from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.groups import keys_of
 from elmmpi.estimators import ELMClassifier, ELMRegressor
 from elmmpi.parallel.team import Team
-from elmmpi.training import teaching
+from elmmpi.training.teaching import values as teaching
 from elmmpi.training.tuning import grouping
 from tests.support import Workspace, held_out, subjects
 

@@ -1,0 +1,1 @@
+"""What a run's layer learns from a sample of its rows."""
