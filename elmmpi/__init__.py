@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from elmmpi.training.config.schema import Config
     from elmmpi.training.flow import Result
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = ["ElmError", "InputError", "Model", "__version__", "fit", "grow", "load", "merge", "sums", "update"]
 _Path = str | os.PathLike[str]
 _Config = _Path | Mapping[str, Any]

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from elmmpi.data.data_file import DataFile
 from elmmpi.data.derivatives import DerivativeColumns, OperatorEntry
 from elmmpi.data.hdf5 import datasets
 from elmmpi.data.hdf5.columns import Frame, Reading, choose, doubt, readings
-from elmmpi.data.hdf5.opening import attribute, find_dataset, open_file
+from elmmpi.data.hdf5.opening import SUMS_FORMAT, attribute, find_dataset, open_file
 from elmmpi.data.hdf5.tables import open_table
 from elmmpi.data.matching import conformed
 from elmmpi.data.series.window import Window
@@ -27,7 +28,6 @@ from elmmpi.parallel.team import Team
 FilePair = tuple[str, str]
 """The files of x and of y, which are usually one."""
 DERIVATIVE_KEYS = ("gradient", "operator")
-SUMS_FORMAT = "elmmpi-sums"
 
 
 class DataEntry(Section):
@@ -138,7 +138,7 @@ def open_files(
     """
     window, labelled = window or (like.window if like else None), task is not None
     task = None if window and not window.reads_y else task
-    candidates = team.shared(lambda pair: _inspect(pair, entry, task), pairs)
+    candidates = team.shared(lambda pair: _inspect_steps(pair, entry, task, window.group if window else None), pairs)
     stamps = team.on_root(lambda: [paths.stamp(candidate.paths) for candidate in candidates])
     if candidates and not like:
         clearest = min(candidates, key=lambda one: (len(one.options), one.way(None) is None))
@@ -154,16 +154,12 @@ def open_files(
     return list(windowed(team, files, window, labelled, missing == "skip")) if window else files
 
 
-def with_group(entry: DataEntry, name: str | None) -> DataEntry:
-    """With that group, if it names none and its first file has such a column."""
-    if entry.group or not name:
-        return entry
-    grouped = entry.model_copy(update={"group": name})
-    try:
-        _inspect(list_files(entry)[0], grouped, None)
-    except InputError:
-        return entry
-    return grouped
+def _inspect_steps(pair: FilePair, entry: DataEntry, task: Task | None, group: str | None) -> _Candidate:
+    """With that group, if the entry names none and the file has such a column."""
+    if group and not entry.group:
+        with suppress(InputError):
+            return _inspect(pair, entry.model_copy(update={"group": group}), task)
+    return _inspect(pair, entry, task)
 
 
 def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:

@@ -60,6 +60,10 @@ def class_weights(
     return tuple(sorted(factors.items()))
 
 
+def named_weight(setting: dict[str, float], label: Label) -> float | None:
+    return next((setting[name] for name in _spellings(label) if name in setting), None)
+
+
 def _spellings(label: Label) -> list[str]:
     if isinstance(label, str):
         return [label]

@@ -67,7 +67,13 @@ class ModelOutline:
         """What a user of the probabilities or intervals must be told."""
         if "pruning" in self.record and self.calibration.status != "fresh":
             return "The calibration is stale or absent: the model was pruned. Prune with data.validation to make it."
+        if self._is_of_sums and self.calibration.status != "fresh":
+            return "The calibration is stale or absent: sums cannot make it. Give data.validation to update --retune."
         return self.calibration.caveat()
+
+    @property
+    def _is_of_sums(self) -> bool:
+        return any(file.get("held_out") is not None for file in self.record.get("training", {}).get("files", ()))
 
     def require_novelty(self) -> None:
         if not self.has_novelty:
@@ -150,6 +156,8 @@ class ModelOutline:
     @property
     def group(self) -> str | None:
         """The column that told the groups of its training data apart."""
+        if self.window:
+            return self.window.group
         return self.record.get("config", {}).get("data", {}).get("train", {}).get("group")
 
     def own_scores(self, scores: np.ndarray) -> np.ndarray:
@@ -196,8 +204,7 @@ class ModelOutline:
                 "This model has no intervals, because an equation's residuals do not tell its solution's error. "
                 "Give known values as data.validation, and run update --retune."
             )
-        files = self.record.get("training", {}).get("files", ())
-        if self.calibration.status != "fresh" and any(file.get("held_out") is not None for file in files):
+        if self._is_of_sums and self.calibration.status != "fresh":
             raise InputError(
                 "This model has no intervals, because sums do not tell the errors of single rows. Give "
                 "data.validation, and run update --retune."

@@ -72,6 +72,8 @@ class FileRecord:
     """If neurons were made or learnt from its rows: those that were kept from that, and so may judge."""
     held_out: int | None = None
     """If it holds sums: how many of its rows it keeps apart. They count as its last."""
+    sources: tuple[int, ...] = ()
+    """And the row sums of the files that they are known to include."""
 
     @property
     def digest(self) -> int:

@@ -16,9 +16,8 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.settings import Task
 from elmmpi.base.wording import listing
 from elmmpi.data.data_file import DataFile
-from elmmpi.data.entries import SUMS_FORMAT
 from elmmpi.data.hdf5.columns import Frame
-from elmmpi.data.hdf5.opening import attribute, open_file
+from elmmpi.data.hdf5.opening import SUMS_FORMAT, attribute, open_file
 from elmmpi.data.labels import Label, class_array
 from elmmpi.data.signature import Signature
 from elmmpi.data.summaries import Content
@@ -80,6 +79,8 @@ class Counts:
     class_weights: Sequence[tuple[Label, float]]
     totals: Sequence[float]
     """As in a `Content`, and an `Encoding`."""
+    sources: Sequence[str] = ()
+    """The row sums of the files that went into it, but for small ones."""
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -136,7 +137,15 @@ class SumsFile(DataFile):
             tuple(map(tuple, own.labels)),
         )
         content = Content(digest, int(own.row_sum, 16), own.rows, labels=labels, totals=tuple(own.totals))  # type: ignore[arg-type]
-        return FileRecord(self.path, self.path, self.stamp, own.rows, content, held_out=own.held_out)
+        return FileRecord(
+            self.path,
+            self.path,
+            self.stamp,
+            own.rows,
+            content,
+            held_out=own.held_out,
+            sources=tuple(int(one, 16) for one in own.sources),
+        )
 
     def open(self, opened: h5py.File | None = None) -> Never:
         raise AssertionError(f"{self.path} has no rows to read")

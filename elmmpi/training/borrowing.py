@@ -9,6 +9,7 @@ import numpy as np
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.data.data_file import DataFile, signature_of
+from elmmpi.data.labels import named_weight
 from elmmpi.data.signature import Signature
 from elmmpi.data.summaries import Moments, Sample
 from elmmpi.model.checked import columns_at_once
@@ -60,6 +61,13 @@ def run_like(context: Context, layer: LayerOutline, like: Signature, scanned: Sc
     if bool(balance) != bool(config.data.train.derivatives) and any(one.held_out is None for one in records):
         raise InputError(f"{like.owner} takes {'' if balance else 'no '}derivatives, so data.train must do likewise.")
     weights = tuple((label, factor) for label, factor in training["class_weights"])
+    asked = config.solver.class_weight
+    if isinstance(asked, dict) and any(named_weight(asked, label) not in (None, factor) for label, factor in weights):
+        raise InputError(f"solver.class_weight differs from that of {like.owner}, which holds for all. Remove it.")
+    if config.network and sum(group.neurons for group in config.network) != sum(
+        one["neurons"] for one in training["groups"]
+    ):
+        context.console.note(f"The layer is that of {like.owner}, so the config's network is not used.")
     encoding = Encoding(
         layer.steps, None, target_means(records), config.task == "multilabel", weights, balance, layer.window
     )
@@ -88,11 +96,17 @@ def run_like(context: Context, layer: LayerOutline, like: Signature, scanned: Sc
 
 
 def require_one_layer(context: Context, run: Run, source: Source, files: Sequence[DataFile]) -> None:
-    """That of the run, whose first neurons the source has. Sums that it has had before may have more."""
+    """That of the run, whose first neurons the source has."""
     owner = source.model or "the trained network"
     context.team.shared(
         partial(_require_layer, run, source, owner), [one for one in files if isinstance(one, SumsFile)]
     )
+
+
+def _may_be_larger(source: Source, file: SumsFile) -> bool:
+    """Its first neurons serve a run that has been shrunk."""
+    was_shrunk = source.finished and any(request.get("--shrink-to") for request in source.finished.requests)
+    return bool(was_shrunk or (source.snapshot and file.record.digest in source.run.digests))
 
 
 def _require_layer(run: Run, source: Source, owner: object, file: SumsFile) -> None:
@@ -100,7 +114,7 @@ def _require_layer(run: Run, source: Source, owner: object, file: SumsFile) -> N
     weight = encoding.balance and encoding.balance.gradient_weight
     activations = [[name for name, size in shape for _ in range(size)] for shape in (run.shape, read_shape(file.path))]
     is_same = (
-        (own.neurons == source.neurons or (source.snapshot and file.record.digest in source.run.digests))
+        (own.neurons == source.neurons or _may_be_larger(source, file))
         and layer.window == encoding.window
         and layer.steps.distance(encoding.steps) <= _SAME
         and layer.record["training"].get("gradient_weight") == weight

@@ -9,7 +9,7 @@ import numpy as np
 from elmmpi.base import paths
 from elmmpi.base.spans import Spans
 from elmmpi.base.writing import require_apart
-from elmmpi.data.entries import DataEntry, open_entry, with_group
+from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.signature import Signature
 from elmmpi.data.summaries import Content
 from elmmpi.data.table import Table
@@ -40,9 +40,6 @@ class EvaluationRows:
     @classmethod
     def of(cls, context: Context, entry: DataEntry, like: Signature) -> "EvaluationRows":
         entry = entry.model_copy(update={"gradient": None})  # only values are scored
-        entry = context.team.on_root(
-            lambda: with_group(entry, context.config.data.train.group if like.window else None)
-        )
         files = open_entry(context.team, entry, context.config.task, like, context.config.data.missing)
         stamps = context.team.on_root(lambda: paths.stamps_of(path for file in files for path in file.paths))
         context.team.on_root(lambda: require_apart(context.model_path, stamps))

@@ -89,3 +89,25 @@ def test_a_run_whose_config_names_no_layer_goes_on_with_the_earlier_default(tmp_
     work.run("grow").ok()
     assert [(name, len(bias)) for name, _, bias in work.reference().groups] == [("tanh", 35)]
     assert "Pilots" in work.train().err
+
+
+@pytest.mark.parametrize("name", ["table", "forecast", "recordings", "gradients", "sums"])
+def test_the_files_of_format_3_give_what_they_did(tmp_path, name):
+    work = Workspace(shutil.copytree(SAMPLES.with_name("release-0.3.0") / name, tmp_path / "moved"))
+    with h5py.File(work.folder / "a.h5") as rows, h5py.File(work.folder / "results.h5") as results:
+        x, then = rows["X"][...], {key: values[...] for key, values in results.items()}
+    model = elmmpi.load(work.model)
+    np.testing.assert_allclose(model.scores(x)[-20:], then["scores"], rtol=1e-9, atol=1e-12)
+    if "bounds" in then:
+        np.testing.assert_allclose(np.array(model.predict_interval(x))[:, -20:], then["bounds"], rtol=1e-9)
+
+    ridge = f"solver.ridge={model.ridge}"
+    if name == "sums":
+        work.train("--set", ridge, "--set", "output.model=again.h5")
+        np.testing.assert_allclose(elmmpi.load(work.folder / "again.h5").weights, model.weights, atol=1e-9)
+        work.run("update", "--set", ridge, "--set", "data.train=sums-a.h5", "--forget", "sums-b.h5").ok()
+        work.run("update", "--set", ridge).ok()
+    else:
+        work.run("grow", "--set", ridge, "--to", model.neurons + 5).ok()
+        work.run("update", "--set", ridge, "--shrink-to", model.neurons).ok()
+    np.testing.assert_allclose(elmmpi.load(work.model).scores(x)[-20:], then["scores"], rtol=1e-7, atol=1e-8)

@@ -30,6 +30,10 @@ UNSIEVED = "elmmpi-unsieved"
 """A driver that reads only the bytes that are asked for. HDF5 otherwise fetches 64 KiB for each short stretch."""
 
 
+SUMS_FORMAT = "elmmpi-sums"
+"""The attribute `format` of such a file, which every reader of rows or of models must tell apart."""
+
+
 def require_at_most(limit: int, count: int, things: str, holder: str, remedy: str = "Check its shape") -> None:
     if count > limit:
         raise InputError(f"{holder} has {count:,} {things}, and the limit is {limit:,}. {remedy}.")

@@ -5,7 +5,7 @@ Rows are known by their bits. So all arithmetic here is elementwise, and no resu
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -64,6 +64,8 @@ class Window:
     centre: bool = False
     shared: bool = False
     shapes: bool = False
+    group: str | None = field(default=None, compare=False)
+    """The column that tells series apart, wherever a file has it and names no other."""
 
     @property
     def lanes(self) -> int:

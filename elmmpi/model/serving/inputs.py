@@ -20,7 +20,7 @@ from elmmpi.base.wording import joined, listing
 from elmmpi.base.writing import writing
 from elmmpi.data.convert.options import Conversion, Like, Policy, TextOptions
 from elmmpi.data.data_file import DataFile, require_complete
-from elmmpi.data.entries import DataEntry, open_entry, with_group
+from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.hdf5.datasets import RECIPE, path_beside, read_words, side_by_side
 from elmmpi.data.hdf5.decoding import read_list
 from elmmpi.data.hdf5.opening import attribute, open_file
@@ -86,7 +86,6 @@ def open_inputs(
             entry = DataEntry(file=tuple(temporaries), transposed=False, group=data.keys.get("group"))
         else:
             entry = team.on_root(lambda: _entry(model, data, first))
-        entry = team.on_root(lambda: with_group(entry, model.group if model.window else None))
         sizes = model.inputs, model.classes, model.outputs
         like = Signature.of(f"the model {origin}", *sizes, model.column_info, _window_for(model, is_converted))
         missing = data.tables.policy.missing

@@ -16,7 +16,7 @@ from elmmpi.base.errors import InputError
 from elmmpi.base.wording import Lines, amount, counted, duration, joined
 from elmmpi.base.writing import require_apart
 from elmmpi.data.data_file import DataFile, first_hole
-from elmmpi.data.entries import DataEntry, list_files, open_entry, with_group
+from elmmpi.data.entries import DataEntry, list_files, open_entry
 from elmmpi.data.scan import Findings, Scan
 from elmmpi.data.signature import Signature
 from elmmpi.data.table import Table
@@ -26,7 +26,7 @@ from elmmpi.model.steps.scaling import resolve_scale, scale_name
 from elmmpi.parallel.console import Console
 from elmmpi.parallel.resources import blas_threads
 from elmmpi.parallel.team import Team
-from elmmpi.solvers.sums_file import SumsFile, holds_sums
+from elmmpi.solvers.sums_file import SumsFile, holds_sums, read_layer
 from elmmpi.training.config.schema import Config
 from elmmpi.training.files.windows import as_the_config_asks
 from elmmpi.training.planning import costs
@@ -132,7 +132,11 @@ class Plan:
     def _second_pass(self) -> Lines:
         layout, solver = self.layout, self.config.solver
         is_possible = self.config.task == "regression" and solver.ridge == "auto" and not solver.is_mixed
-        if layout.problem.form == "iterative" or not (layout.problem.makes_second_pass or is_possible):
+        if (
+            layout.problem.form == "iterative"
+            or layout.problem.streamed_share < 1
+            or not (layout.problem.makes_second_pass or is_possible)
+        ):
             return []
         when = (
             "unless G is well conditioned" if layout.problem.makes_second_pass else "only if the targets have no noise"
@@ -210,8 +214,10 @@ def plan(config: Config, cluster: Cluster) -> Plan:
         Console(speaks=True).warn(prospect)
     scale = scale_name(resolve_scale(config.data.scale, found.inputs) if found.inputs else config.data.scale)
     scale = "shared" if config.data.convolve and config.data.scale == "auto" else scale
+    scale = read_layer(sums[0].path).record["training"]["scale"] if sums else scale
     machine = replace(machine, flops=_probe(layout.tile) * cluster.threads)
     times = costs.seconds(layout, machine, config.output), method_seconds(config, layout, machine, memory)
+    times = times[0], {method: seconds for method, seconds in times[1].items() if method == "direct" or not sums}
     return Plan(config, cluster, layout, files, scale, spans.total(found.rows), machine, *times)
 
 
@@ -233,7 +239,7 @@ def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> 
     alone = Team()
     files = open_entry(
         alone,
-        with_group(entry, config.data.train.group if like and like.window else None),
+        entry,
         config.task,
         like,
         config.data.missing,

@@ -46,6 +46,7 @@ from elmmpi.training.tuning.judging_rows import Judging
 LEAST_ROWS = 100
 """In each part of the file, since the sums of few rows give them away."""
 _ROWS_TO_HOLD_OUT, _LEAST_TO_HOLD_OUT_FROM = 120, 400
+_LEAST_OF_A_CLASS, _FAR = 5, 10.0
 
 
 def sums(team: Team, config: Config, out: Path, like: Path | None = None, restart: bool = False) -> Counts:
@@ -102,7 +103,13 @@ def _run(
         return first_run(context, scanned, extended([], config.network)), [], FoundFiles.of(scanned)
     layer = lent_layer(context, like)
     run = run_like(context, layer, signature, scanned)
-    _warn_of_ignored_columns(context, run, scanned, like)
+    known = {label for label, _ in layer.record["training"]["class_weights"]}
+    if config.solver.class_weight == "balanced" and (new := dict(run.encoding.class_weights).keys() - known):
+        raise InputError(
+            f"solver.class_weight: balanced would weigh the class {min(new)!r} by this site's rows, since {like} has "
+            "no weight for it. Give all sites a number for each class."
+        )
+    _warn_of_unlike_columns(context, run, scanned, like)
     spared = {int(file["digest"], 16): file.get("spared") for file in layer.record["training"].get("files", ())}
     run = replace(run, files=tuple(replace(file, spared=spared.get(file.digest)) for file in run.files))
     return run, [team.on_root(partial(source_at, like))], FoundFiles.of(scanned)
@@ -142,12 +149,22 @@ def _files_for_a_plain_layer(context: Context) -> list[DataFile]:
     return [replace(cast(WindowedFile, file), window=own) for file in files]
 
 
-def _warn_of_ignored_columns(context: Context, run: Run, scanned: Scanned, like: Path) -> None:
-    if scanned.findings.inputs and run.encoding.steps.keep_columns:
-        names, lost = run.row_info.inputs, np.flatnonzero(run.ignored & ~scanned.findings.inputs.constant)
-        if len(lost):
-            columns = listing((names[at] if names else f"column {at}" for at in lost), 5)
-            context.console.warn(f"Left out, since they were constant in the rows of {like}: {columns}.")
+def _warn_of_unlike_columns(context: Context, run: Run, scanned: Scanned, like: Path) -> None:
+    """Only the site can notice them."""
+    if not ((own := scanned.findings.inputs) and run.encoding.steps.keep_columns):
+        return
+    usual = np.maximum(run.inputs.deviation, np.median(run.inputs.deviation) * (run.scale == "shared"))
+    is_far = (own.spread_about(run.inputs.mean) > _FAR * usual) & ~run.inputs.constant
+    for flags, remark in (
+        (run.ignored & ~own.constant, f"Left out, since they were constant in the rows of {like}"),
+        (
+            is_far & (np.array(run.row_info.kinds or "") != "category"),
+            f"Far from the rows of {like}, so check their units",
+        ),
+    ):
+        if flags.any():
+            names = (run.row_info.inputs[at] if run.row_info.inputs else f"column {at}" for at in np.flatnonzero(flags))
+            context.console.warn(f"{remark}: {listing(names, 5)}.")
 
 
 def _held_out(context: Context, run: Run, found: FoundFiles) -> Spans:
@@ -159,8 +176,27 @@ def _held_out(context: Context, run: Run, found: FoundFiles) -> Spans:
             f"which would give them away. It takes at least {LEAST_ROWS}."
         )
     held = Judging(context, run, found).held_beside_sums(_ROWS_TO_HOLD_OUT * lanes)
+    held = _without_rare_classes(context, run, found, held)
     count, is_large = _count(context, run, found, held), run.kept_rows >= _LEAST_TO_HOLD_OUT_FROM * lanes
     return held if is_large and min(count, run.kept_rows - count) >= LEAST_ROWS * lanes else []
+
+
+def _without_rare_classes(context: Context, run: Run, found: FoundFiles, held: Spans) -> Spans:
+    """The sums of a class are its mean. So it is in one part only, unless both have several of its rows."""
+    if run.encoding.classes is None:
+        return held
+    content = sum((file.content for file in run.files), Content())
+    totals, least = dict(content.labels), _LEAST_OF_A_CLASS * sum(dict(content.labels).values()) / run.kept_rows
+    if rare := [label for label, weight in totals.items() if weight < least]:
+        context.console.warn(
+            f"The sums tell each class's mean, and so nearly give away the few rows of {listing(rare)}."
+        )
+    table, at_hand = table_at_hand(context, run, found, [])
+    own = Copies(context.team, table, at_hand).keyed(spans.shared(held, at_hand))
+    labels, which, counts = np.unique(own.labels, return_inverse=True, return_counts=True)
+    left = np.array([totals[label] for label in labels.tolist()]) - np.bincount(which, own.weight)
+    is_rare = (counts < _LEAST_OF_A_CLASS) | (left < least)
+    return spans.without(held, spans.of_members(own.places[is_rare[which]].tolist()))
 
 
 def _count(context: Context, run: Run, found: FoundFiles, rows: Spans) -> int:
@@ -176,7 +212,9 @@ def _written(context: Context, checkpointer: Checkpointer, found: FoundFiles) ->
     fitted, whole = (team.on_root(partial(state.snapshot, name)) for name in (last.fitted, last.sums))
     run, content = whole.job.run, sum((file.content for file in whole.job.run.files), Content())
     held, weights = _count(context, run, found, fitted.job.held_out), run.encoding.class_weights
-    counts = Counts(run.kept_rows, held, f"{content.row_sum:016x}", content.labels, weights, content.totals)
+    large = (file for file in run.files if file.content.kept >= LEAST_ROWS)
+    sources = sorted({f"{key:016x}" for file in large for key in (file.content.row_sum, *file.sources)})
+    counts = Counts(run.kept_rows, held, f"{content.row_sum:016x}", content.labels, weights, content.totals, sources)
 
     def write() -> None:
         with replacing(context.model_path) as temporary:

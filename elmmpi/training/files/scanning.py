@@ -116,11 +116,10 @@ def note_left_for_update(context: Context, paths: Sequence[str]) -> None:
 
 def require_distinct(records: Sequence[FileRecord]) -> None:
     seen: dict[int, FileRecord] = {}
-    for record in records:
-        if (twin := seen.setdefault(record.content.row_sum or record.digest, record)) is not record:
-            raise InputError(
-                f"{record.path} holds the same rows as {twin.path}. List them once, or they would count twice."
-            )
+    for record, key in ((one, key) for one in records for key in {one.content.row_sum or one.digest, *one.sources}):
+        if (twin := seen.setdefault(key, record)) is not record:
+            which = "the same rows" if record.content.row_sum == twin.content.row_sum else "some of the same rows"
+            raise InputError(f"{record.path} holds {which} as {twin.path}. List them once, or they would count twice.")
 
 
 def require_rows(context: Context, records: Sequence[FileRecord]) -> None:

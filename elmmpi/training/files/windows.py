@@ -54,7 +54,7 @@ def as_the_config_asks(
     if settings is None:
         return files
     require_complete(files)
-    plain = given or team.on_root(lambda: _plain_window(settings, first))
+    plain = given or replace(team.on_root(lambda: _plain_window(settings, first)), group=config.data.train.group)
     if not plain.reads_y:
         files = [replace(file, task=None, y=Frame()) for file in files]
     found = windowed(team, files, plain, labelled=True, skips=config.data.missing == "skip")

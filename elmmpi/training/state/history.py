@@ -209,6 +209,8 @@ def require_same_settings(context: Context, base: Source) -> None:
     for key in ("data.train.x", "data.train.transposed"):
         if base.run.settings.get(key) is None:
             del settings[key]  # what was found from the files may be spelt out, and the files are held against it
+    if len(base.run.summed_files) == len(base.run.files):  # no rows were read under those keys
+        settings = {key: value for key, value in settings.items() if not key.startswith("data.")}
     if changes := differences(base.run.settings, settings):
         raise InputError(
             f"The config does not fit the trained network: {'; '.join(changes)}. Its sums depend on that, so put it "

@@ -313,7 +313,11 @@ class Judging:
         elif (
             (data.window or not data.kept_apart)
             and not data.train.group
-            and (group := max((one.marked_group for one in self._found.by_digest.values()), default=""))
+            and (
+                group := max(
+                    (one.marked_group for one in self._found.by_digest.values() if not one.group.parts), default=""
+                )
+            )
         ):
             harm = "windows cross from one series to the next"
             harm = harm if data.window else "the ridge may be too small and the model too sure"

@@ -205,6 +205,39 @@ def test_sums_of_sums_and_the_function(sites):
     elmmpi.sums(config, sites.folder / "region.h5")
     pooled(sites, ["region.h5", "s-c.h5"]).ok()
     sites.assert_exact("a.h5", "b.h5", "c.h5")
+    for part in ("s-a.h5", "b.h5"):
+        pooled(sites, ["region.h5", part]).refused("some of the same rows", "region.h5")
+
+
+def test_series_keep_their_group_through_configs_that_do_not_name_it(work):
+    for at, name in enumerate(["a.h5", "b.h5"]):
+        work.data(name, x := waves(600, seed=at) + (unit := np.arange(600) // 100)[:, None], x, unit=unit)
+    window = {"past": 8, "future": 3, "centre": True, "shared": False}
+    full = {"data__window": window, "data__train__group": "unit", "data__train__y": "X"}
+    work.config(["a.h5", "b.h5"], task="regression", **full).train("--set", "output.model=like.h5")
+    assert "of 540 rows" in summed(work.config(task="regression"), "a.h5").out
+    pooled(work, ["s-a.h5"]).ok()
+    assert "for 6 rows" in work.command("predict", "model.h5", "b.h5", "--last", "--out", "p.csv").ok().out
+    work.config(["s-a.h5", "b.h5"], task="regression", **full).run("update").ok()
+    np.testing.assert_allclose(load(work.model).weights, load(work.folder / "like.h5").weights, atol=1e-9)
+
+
+def test_no_part_has_a_lone_row_of_a_class_and_a_site_hears_of_other_units(work):
+    x, y = classes(2000)
+    y[::250] = 9
+    work.data("b.h5", x * [1, 1, 1000, 1, 1], y)
+    work.train("--set", "output.model=like.h5")
+    assert "check their units: column 2." in summed(work, "b.h5").err
+    with h5py.File(work.folder / "s-b.h5") as file:
+        fitted, held = (file[f"sums/{part}/totals"][0, 1:] for part in ("fitted", "held_out"))
+    assert (fitted[3], held[3]) == (8, 0) and (held[:3] > 5).all()
+
+
+def test_a_shrunk_run_takes_a_new_site(sites):
+    pooled(sites, ["s-a.h5"]).ok()
+    pooled(sites, ["s-a.h5"], "--shrink-to", 20, command="update").ok()
+    pooled(sites, ["s-b.h5"], command="update").ok()
+    sites.assert_exact("a.h5", "b.h5")
 
 
 def test_classes_keep_the_weights_of_the_model_that_lends_the_layer(work):
@@ -213,6 +246,10 @@ def test_classes_keep_the_weights_of_the_model_that_lends_the_layer(work):
     summed(work.config(), "a.h5", "b.h5")
     pooled(work, ["s-a.h5", "s-b.h5"]).ok()
     work.assert_exact("a.h5", "b.h5", weight=np.where(work.joined("a.h5", "b.h5")[1] == 1, 3, 1))
+    pooled(work, ["s-a.h5"], "--set", "solver.class_weight={1: 5}").refused("differs from that of", "s-a.h5")
+    work.data("c.h5", *classes(200, labels=(1, 7)))
+    words = ["--set", "data.train=c.h5", "--set", "solver.class_weight=balanced", "--like", "like.h5", "--out", "s.h5"]
+    work.run("sums", *words).refused("would weigh the class 7")
 
 
 def other(work, x=None, y=None, **keys):
