@@ -191,7 +191,8 @@ def test_the_pooled_model_is_that_of_one_run_on_all_rows(work, kind):
     x = work.rows["b.h5"][0]
     for files in (["s-a.h5", "s-b.h5", "s-c.h5"], ["a.h5", "s-c.h5", "s-b.h5"]):
         pooled(work, files, "--set", "output.state=true", "--set", "data.window=").ok()
-        np.testing.assert_allclose(load(work.model).predict(x), load(work.folder / "like.h5").predict(x), atol=1e-8)
+        wanted = load(work.folder / "like.h5").predict(x)
+        np.testing.assert_allclose(load(work.model).predict(x), wanted, rtol=1e-9, atol=1e-9)
     pooled(
         work, files, "--set", "output.state=true", "--set", "data.window=", "--to", 20, "--out", "p.h5", command="prune"
     ).ok()
