@@ -71,8 +71,7 @@ def sums(team: Team, config: Config, out: Path, like: Path | None = None, restar
 def _own_config(config: Config, out: Path, like: Path | None) -> Config:
     """A layer of its own fills no gaps, since it would take their values from the data."""
     data, solver = config.data, config.solver
-    ways = {"solver.method: iterative": solver.iterates, "solver.form: dual": solver.form == "dual"}
-    if found := [way for way, is_asked in (ways | {"solver.precision: mixed": solver.is_mixed}).items() if is_asked]:
+    if found := solver.other_ways:
         raise InputError(f"Sums are those of the direct method in float64, so they cannot go with {listing(found)}.")
     missing = "error" if data.missing == "auto" and not like else data.missing
     changes = {
@@ -185,8 +184,8 @@ def _without_rare_classes(context: Context, run: Run, found: FoundFiles, held: S
     """The sums of a class are its mean. So it is in one part only, unless both have several of its rows."""
     if run.encoding.classes is None:
         return held
-    content = sum((file.content for file in run.files), Content())
-    totals, least = dict(content.labels), _LEAST_OF_A_CLASS * sum(dict(content.labels).values()) / run.kept_rows
+    totals = dict(sum((file.content for file in run.files), Content()).labels)
+    least = _LEAST_OF_A_CLASS * sum(totals.values()) / run.kept_rows
     if rare := [label for label, weight in totals.items() if weight < least]:
         context.console.warn(
             f"The sums tell each class's mean, and so nearly give away the few rows of {listing(rare)}."

@@ -66,6 +66,16 @@ class SolverSettings(Section):
     tolerance: Annotated[Number, Field(ge=1e-14, le=0.1)] = 1e-10
 
     @property
+    def other_ways(self) -> list[str]:
+        """Those of its settings that ask for something else than the primal sums in float64."""
+        ways = {
+            "solver.method: iterative": self.iterates,
+            "solver.form: dual": self.form == "dual",
+            "solver.precision: mixed": self.is_mixed,
+        }
+        return [way for way, is_asked in ways.items() if is_asked]
+
+    @property
     def is_mixed(self) -> bool:
         """The iterative method chooses its own precision."""
         return self.precision == "mixed" and not self.iterates
@@ -213,9 +223,7 @@ class Config(Section):
             "data.window": data.window,
             "data.missing: fill": data.missing == "fill",
             f"activation: {listing(rough)} (take tanh, cos or auto)": rough,
-            "solver.method: iterative": solver.iterates,
-            "solver.form: dual": solver.form == "dual",
-            "solver.precision: mixed": solver.is_mixed,
+            **dict.fromkeys(solver.other_ways, True),
         }
         if found := [name for name, is_there in obstacles.items() if is_there]:
             raise ValueError(f"rows with {'second ' * (order - 1)}derivatives cannot go with {listing(found, 8)}")

@@ -81,10 +81,8 @@ def with_form(config: Config, run: Run, old: Run | None = None) -> Run:
 
 
 def require_settings_for_sums(config: Config, paths: Sequence[str]) -> None:
-    solver = config.solver
-    ways = {"solver.method: iterative": solver.iterates, "solver.form: dual": solver.form == "dual"}
-    for way, is_asked in (ways | {"solver.precision: mixed": solver.is_mixed}).items():
-        refuse_sums(paths if is_asked else (), way)
+    for way in config.solver.other_ways:
+        refuse_sums(paths, way)
 
 
 def solved_by(kind: type[Solver], config: Config, problem: Problem) -> Problem:
