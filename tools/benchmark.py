@@ -44,7 +44,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Figures]] = {
         (size.many_targets, size.slow_link, size.counted, size.large_model, size.late_stops),
         (honesty.new_subjects, honesty.drift, honesty.target_ridges, honesty.novelty),
         (equations.precision, equations.equations, equations.gradients),
-        (series.forecasts, series.remaining_life, series.recordings, series.long_series),
+        (series.forecasts, series.short_series, series.remaining_life, series.recordings, series.long_series),
         (pooling.sites, pooling.many_sites, pooling.killed_sums),
         (serving.pruning, serving.large_pruning, serving.exported),
         (reuse.growth, reuse.new_rows, reuse.wide),

@@ -117,6 +117,11 @@ class Calibration:
         noise = mean_squared_errors if encoding.multilabel else mean_squared_errors.sum(keepdims=True)
         return cls("none", 1 / np.maximum(noise, 0.05))
 
+    def widened(self, factors: np.ndarray) -> "Calibration":
+        """With (c,) factors on its intervals."""
+        assert self.residuals is not None and self.scaled_residuals is not None
+        return replace(self, residuals=self.residuals * factors, scaled_residuals=self.scaled_residuals * factors)
+
     def without_idle_parts(self) -> "Calibration":
         return self if self.levels is None or np.split(self.levels, 2)[1].any() else replace(self, levels=None)
 

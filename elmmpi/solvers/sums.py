@@ -123,10 +123,12 @@ class Sketch:
     weights: np.ndarray
     bias: np.ndarray
     """As in `Fit`."""
+    unit: float = 1.0
+    """The leverage that counts as 1."""
 
     def over(self, leverage: float) -> "Sketch":
         root = np.sqrt(leverage if leverage > 0 else 1.0)
-        return Sketch(self.weights / root, self.bias / root)
+        return Sketch(self.weights / root, self.bias / root, self.unit * leverage)
 
 
 def random_signs(span: Span, stream: int) -> np.ndarray:

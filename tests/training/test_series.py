@@ -16,6 +16,7 @@ from elmmpi.data.series import order
 from elmmpi.data.series.window import Window
 from elmmpi.estimators import ELMClassifier, ELMRegressor
 from elmmpi.solvers.gram import RowAdder
+from elmmpi.training.tuning.fitted_windows import FittedWindows
 from tests.series import by_hand, engines, waves
 from tests.support import held_out
 
@@ -212,6 +213,53 @@ def test_the_defaults_forecast_as_well_as_a_linear_map_or_better(work, kind, cho
     assert (np.mean((own - y[is_new]) ** 2, axis=(0, 1)) < most * theirs).all()
     covered = ((lower <= y[is_new]) & (y[is_new] <= upper)).mean(axis=0)
     assert 0.83 < covered.min() <= covered.max() < 0.96
+
+
+@pytest.mark.parametrize(("past", "future", "steps", "season"), [(24, 6, 300, 0), (48, 24, 300, 20), (24, 12, 120, 20)])
+def test_short_drifting_series_are_forecast_as_well_as_by_a_centred_linear_map(past, future, steps, season):
+    found = []
+    for seed in range(8):
+        noise = np.random.default_rng(seed).normal(size=(2, steps + 1000, 1))
+        x = noise[0].cumsum(axis=0) + season * (np.sin(np.arange(steps + 1000) * np.pi / 6)[:, None] + noise[1] / 5)
+        windows, y, ends = (part.squeeze() for part in by_hand(x, x, past, future))
+        level, is_old, is_new = windows.mean(axis=1, keepdims=True), ends < steps - future, ends >= steps
+        linear = RidgeCV(np.logspace(-2, 6, 17)).fit((windows - level)[is_old], (y - level)[is_old])
+        model = ELMRegressor(200, window={"past": past, "future": future}).fit(x[:steps], x[:steps])
+        own, lower, upper = (one[ends[is_new]].squeeze() for one in (model.predict(x), *model.predict_interval(x)))
+        theirs = np.mean((linear.predict(windows - level) + level - y)[is_new] ** 2)
+        found.append([np.mean((own - y[is_new]) ** 2) / theirs, np.mean((lower <= y[is_new]) & (y[is_new] <= upper))])
+    ratios, coverages = np.transpose(found)
+    assert ratios.mean() < 1.08 and ratios.max() < 1.3
+    judges = np.ceil((steps - past - future + 1) / 5)
+    assert abs(coverages.mean() - np.ceil(0.9 * (judges + 1)) / (judges + 1)) < 0.04  # that of split conformal
+
+
+@pytest.mark.parametrize("form", ["primal", "dual"])
+def test_a_forecast_is_judged_by_its_fit_too_with_the_true_degrees_of_freedom(work, monkeypatch, form):
+    seen, real = [], FittedWindows.of
+    monkeypatch.setattr(FittedWindows, "of", lambda *given: seen.append(real(*given)) or seen[-1])
+    work.data("a.h5", x := waves(150, 1), x)
+    work.data("b.h5", later := waves(40, 1, seed=1), later)
+    keys = {"solver__form": form, "solver__ridge": 0.5, "solver__calibrate": True, "data__validation": "b.h5"}
+    series(work, window := {"past": 12, "future": 3} | PLAIN, neurons=60, **keys).train()
+    windows, y = rows_by_hand(work, window, ["a.h5"])
+    h = work.reference().hidden(windows)
+    h, y = h - h.mean(axis=0), y - y.mean(axis=0)
+    hat = h @ np.linalg.solve(h.T @ h + 0.5 * np.eye(60), h.T)
+    np.testing.assert_allclose(seen[-1].errors, np.mean((hat @ y - y) ** 2, axis=0), rtol=1e-6)
+    np.testing.assert_allclose(seen[-1].used, (1 + hat.trace()) / len(y), rtol=0.1)
+
+
+def test_the_intervals_do_not_grow_with_a_season_where_the_noise_stays():
+    steps, coverages = np.arange(3000)[:, None], []
+    for seed in range(5):
+        x = (100 + steps / 2) * (1 + np.sin(steps * np.pi / 6) / 5) + np.random.default_rng(seed).normal(
+            0, 5, (3000, 1)
+        )
+        model = ELMRegressor(50, window={"past": 24, "future": 2}).fit(x[:1000], x[:1000])
+        lower, upper = (bound[1000:-1, 0].ravel() for bound in model.predict_interval(x))
+        coverages.append(np.mean((lower <= x[1001:, 0]) & (x[1001:, 0] <= upper)))
+    assert 0.85 < np.mean(coverages) < 0.95
 
 
 def test_each_horizon_and_each_shared_channel_has_its_own_width(work):

@@ -1,6 +1,7 @@
-"""Forecasts, remaining life and recordings on the defaults, and the cost of a long series."""
+"""Forecasts, remaining life and recordings on the defaults, and short and long series."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import h5py
@@ -11,6 +12,7 @@ from tools.bench.harness import Bench, Figures, command_line, median_seconds, ru
 
 _PAST, _TRAINING_END, _TEST_START, _TEST_END = 336, 8640, 11_520, 14_400
 _LONGEST_LIFE = 125
+_SHORT, _LATER, _SHORT_SERIES = 300, 2000, 50
 
 
 def forecasts(bench: Bench) -> Figures:
@@ -37,6 +39,46 @@ def forecasts(bench: Bench) -> Figures:
                 f"{np.mean((own - y) ** 2):.4f}; {covered.mean():.1%}, {by_channel.min():.0%} to "
                 f"{by_channel.max():.0%}; {done.seconds:.0f}",
             )
+
+
+def short_series(bench: Bench) -> Figures:
+    from scipy.signal import lfilter
+
+    hours = np.arange(_SHORT + _LATER)
+    kinds: dict[str, tuple[int, int, Callable[..., np.ndarray]]] = {
+        "random walk": (24, 6, lambda a, _: a.cumsum()),
+        "season on a walk": (48, 24, lambda a, b: np.sin(hours * np.pi / 12) + 0.05 * a.cumsum() + 0.2 * b),
+        "growing season": (24, 12, lambda a, _: (100 + hours / 2) * (1 + 0.2 * np.sin(hours * np.pi / 6)) + 5 * a),
+        "autoregression of 0.7": (12, 4, lambda a, _: lfilter([1], [1, -0.7], a)),
+        "autoregression of 0.95": (24, 12, lambda a, _: lfilter([1], [1, -0.95], a)),
+    }
+    for name, (past, future, made_of) in kinds.items():
+        noises = np.random.default_rng(0).normal(size=(_SHORT_SERIES, 2, len(hours)))
+        found = np.array([_beside_linear_maps(made_of(*noise), past, future) for noise in noises])
+        (_, ratio, poor), (low, usual, high) = np.quantile(found, [0.1, 0.5, 0.9], axis=0).T
+        yield (
+            f"{name}, {past} → {future}: MSE / the better linear map's, median, 90% and most; coverage, 10% to 90%",
+            f"{ratio:.2f}, {poor:.2f}, {found[:, 0].max():.2f}; {usual:.0%}, {low:.0%} to {high:.0%}",
+        )
+
+
+def _beside_linear_maps(steps: np.ndarray, past: int, future: int) -> tuple[float, float]:
+    """The ratio of the errors on the later steps, and their coverage. One map is plain, and the other centred."""
+    from sklearn.linear_model import RidgeCV
+
+    from elmmpi.estimators import ELMRegressor
+
+    x, y = np.split(np.lib.stride_tricks.sliding_window_view(steps, past + future), [past], axis=1)
+    fitted, later, errors = slice(_SHORT - past - future + 1), slice(_SHORT - past, None), []
+    for level in (0 * x[:, :1], x.mean(axis=1, keepdims=True)):
+        linear = RidgeCV(np.logspace(-6, 5, 23) * x[fitted].var()).fit((x - level)[fitted], (y - level)[fitted])
+        errors.append(np.mean((linear.predict(x - level) + level - y)[later] ** 2))
+    model = ELMRegressor(200, window={"past": past, "future": future}).fit(steps[:_SHORT, None], steps[:_SHORT])
+    own, lower, upper = (
+        one[_SHORT - 1 : -future] for one in (model.predict(steps[:, None]), *model.predict_interval(steps[:, None]))
+    )
+    covered = (lower <= y[later]) & (y[later] <= upper)
+    return np.mean((own - y[later]) ** 2) / min(errors), covered.mean()
 
 
 def remaining_life(bench: Bench) -> Figures:

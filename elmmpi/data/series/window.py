@@ -58,7 +58,7 @@ class Window:
     units: tuple[float, ...] = ()
     """If the lanes are brought to one scale: the unit of each."""
     powers: tuple[float, ...] = ()
-    """That of its level with which each target's steps have grown."""
+    """That of its level with which each target's errors have grown."""
     reads_y: bool = True
     """Not if the targets are the very columns of x."""
     centre: bool = False
@@ -100,6 +100,10 @@ class Window:
     @property
     def steps_at_once(self) -> int:
         return max(1, _VALUES_AT_ONCE // (self.past * self.inputs + self.future * len(self.targets)))
+
+    def overlap(self, windows: int) -> float:
+        """One over the number of so many that do not overlap. A pilot's gain by luck is some times that."""
+        return (self.past + self.future) / windows
 
     @cached_property
     def legendre(self) -> np.ndarray:

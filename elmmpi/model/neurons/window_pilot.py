@@ -1,8 +1,8 @@
 """Which way to cut windows: each is given a linear pilot and one with more neurons, on the same sample."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,63 +10,16 @@ from elmmpi.data.series.window import Window
 from elmmpi.data.summaries import Moments, spaced, uniform_hash
 from elmmpi.model.activations import Layer, Neurons
 from elmmpi.model.neurons.pilot import Outcome, PilotRows, PilotSums
-from elmmpi.model.widths import clear_slope
+from elmmpi.model.neurons.window_sample import SampledWindows
 
 _LEAST_WINDOWS, _MOST_ROWS = 10, 12_000
-_DRIFTING = 0.3
 _MOST_HORIZONS, _MOST_CLASSES, _MOST_LINES, _NEURONS = 8, 64, 1500, 300
 _FACTORS = (0.0, 0.5, 3.0)
 """On the outputs of the other neurons, beside the linear ones."""
 _MARGIN, _LEAST_GAIN, _SURE_GAIN = 2.0, 0.01, 0.1
 """In standard errors, and as shares of the loss."""
-
-
-@dataclass(frozen=True)
-class SampledWindows:
-    steps: np.ndarray
-    y: np.ndarray
-    weight: np.ndarray
-    """As `Window.rows` takes them."""
-    parts: np.ndarray
-    """The number of the series, or of the stretch of time, that each judges with. It is −1 for those to fit."""
-    total: int
-    """The windows that they were drawn from."""
-    quarters: np.ndarray
-    """A number for each quarter of each series."""
-    spreads: np.ndarray = field(default_factory=lambda: np.ones(1))
-    """Of a forecast's targets: about the sizes of their errors."""
-
-    @cached_property
-    def drifts(self) -> bool:
-        """Whether a good part of some target's variance lies between the quarters."""
-        which, shares = np.unique(self.quarters, return_inverse=True)[1], []
-        for levels in self.y.mean(axis=1).T:
-            own, levels = which[is_there := np.isfinite(levels)], levels[is_there]
-            means = (np.bincount(own, levels) / np.maximum(np.bincount(own), 1))[own]
-            shares.append(means.var() / (levels.var() or 1) if len(own) else 0)
-        return max(shares) > _DRIFTING
-
-    @np.errstate(all="ignore")
-    def powers(self) -> tuple[float, ...]:
-        """For each target that is positive and drifts, that of its level with which its changes clearly grow."""
-        found = []
-        for y in self.y.transpose(2, 0, 1):
-            sizes, levels = (np.bincount(self.quarters, own) for own in (abs(np.diff(y)).mean(axis=1), y.mean(axis=1)))
-            counts = np.bincount(self.quarters)
-            logs, along = (np.log(own / counts)[(sizes > 0) & (levels > 0), None] for own in (sizes, levels))
-            slope, doubt = clear_slope(logs, along) if len(logs) > 3 and np.nanmin(y) >= 0 else (0, 0)
-            found.append(round(float(np.clip(slope, 0, 1).sum()), 2) if slope > 2 * doubt else 0.0)
-        return tuple(found)
-
-    def with_spreads(self, window: Window) -> "SampledWindows":
-        """Each target's is its distance, halfway ahead, from that one of its past steps which is nearest on average."""
-        spreads = []
-        for y, own in zip(self.y.transpose(2, 0, 1), window.targets, strict=True):
-            past = y[:, :1] if own < 0 else self.steps[:, :, window.channels[own]]
-            squares = np.square(np.ma.masked_invalid(past) - np.ma.masked_invalid(y[:, [(window.future + 1) // 2]]))
-            spreads.append(float(np.ma.filled(squares.mean(axis=0).min(), 0)) ** 0.5)
-        least = 1e-3 * np.nan_to_num(np.fmax.reduce(self.y[:, 0]) - np.fmin.reduce(self.y[:, 0]))
-        return replace(self, spreads=np.where(least > 0, np.maximum(spreads, least), max(spreads) or 1))
+_LUCK = 6.0
+"""It is large, because a drifting series that is not centred can go wrong without bound."""
 
 
 def best_window(candidates: Sequence[Window], sample: SampledWindows, fills: bool) -> Window:
@@ -95,8 +48,8 @@ def best_window(candidates: Sequence[Window], sample: SampledWindows, fills: boo
         min(among, key=lambda one: found[one].loss) for among in (found, [*filter(is_safe, found)] or found)
     )
     gain = 1 - found[best].loss / (found[safest].loss or 1)
-    by_luck = max(_LEAST_GAIN, (best.past + best.future) / sample.total)  # one part in those that do not overlap
-    return best if gain > _SURE_GAIN or (gain > by_luck and found[best].beats(found[safest], _MARGIN)) else safest
+    is_clear = gain > _SURE_GAIN or (gain > _LEAST_GAIN and found[best].beats(found[safest], _MARGIN))
+    return best if is_clear and 1 - gain < math.exp(-_LUCK * best.overlap(sample.total)) else safest
 
 
 @np.errstate(all="ignore")

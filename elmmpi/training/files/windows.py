@@ -18,7 +18,8 @@ from elmmpi.data.series.windowed_file import WindowedFile, windowed
 from elmmpi.data.summaries import uniform_hash
 from elmmpi.data.table import concatenated
 from elmmpi.model.neurons.designs import among_the_first_third
-from elmmpi.model.neurons.window_pilot import SampledWindows, best_window
+from elmmpi.model.neurons.window_pilot import best_window
+from elmmpi.model.neurons.window_sample import SampledWindows
 from elmmpi.parallel.resources import blas_threads
 from elmmpi.parallel.team import Team
 from elmmpi.training.config.schema import Config
@@ -122,8 +123,9 @@ def _chosen(config: Config, settings: WindowSettings, window: Window, files: Seq
     if window.future:
         assert sample.y is not None
         targets = window.targets if not window.reads_y else tuple(_twin(own, now) for own in sample.y[:, 0].T)
-        window = replace(window, targets=targets, origins=_medians(sample.y[:, 0]), powers=sample.powers())
-        sample = sample.with_spreads(window)
+        window = replace(window, targets=targets, origins=_medians(sample.y[:, 0]))
+        sample = sample.of_a_forecast(window)
+        window = replace(window, powers=sample.powers)
     candidates = list(_candidates(config, settings, window, sample))
     if not (narrow := [one for one in candidates if one.width <= MOST_COLUMNS]):
         raise InputError(

@@ -53,8 +53,9 @@ def learnt_from_values(
     (candidate, outcome), (plain, usual) = best, search.fitted[0]
     problem, (steps, scale), design = problems[candidate.steps], choices[candidate.steps], candidate.design
     squares = search.gradients(candidate, outcome).diagonal if linear is None else np.square(linear).sum(axis=1)
-    if linear is not None:
-        design, outcome = team.on_root(partial(line_pilot.with_lines, problem, design, linear))
+    if linear is not None and (window := run.encoding.window):
+        overlap = window.overlap(run.kept_rows // window.lanes)
+        design, outcome = team.on_root(partial(line_pilot.with_lines, problem, design, linear, overlap))
         usual = team.on_root(lambda: PilotSums(problem, problem.drawn(plain.design)).outcome() or guessed(problem))
     elif is_open and steps.keep_columns and problem.fitted_rows >= rule_pilot.LEAST_ROWS:
         design, outcome = team.on_root(partial(rule_pilot.with_rules, problem, design, outcome))

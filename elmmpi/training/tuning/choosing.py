@@ -260,6 +260,7 @@ def assessed(run: Run, search: Search, trial: Trial, ridge_curve: list[Point]) -
     earlier = run.tuning.ridge_curve if run.tuning and keeps_its_choice else []
     are_many = search.source == "held-out" and not search.kept_apart and 5 * spans.total(search.rows) > run.rows
     calibration = trial.calibration(are_many) if search.calibrates else Calibration()
+    trial = replace(trial, fitted_windows=None)  # the smaller networks have none
     tuning = Tuning(
         search.source,
         len(trial.y),

@@ -26,6 +26,7 @@ from elmmpi.solvers.job import Job, Run, Search
 from elmmpi.solvers.solver import Optimum, Solver
 from elmmpi.solvers.sums import Fit
 from elmmpi.training.scoring import scored_chunks
+from elmmpi.training.tuning.fitted_windows import FittedWindows
 
 _FRACTIONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 _MOST_OUTPUTS_FOR_A_CURVE = 100
@@ -59,6 +60,8 @@ class Trial:
     """If its errors count too. An equation's few conditions stay fitted, and its other rows may be content with 0."""
     context: np.ndarray | None = None
     """Of a forecast's rows, whose scores and y are then levelled."""
+    fitted_windows: FittedWindows | None = None
+    """Of a forecast's whole network."""
 
     def point(self, which: int = -1) -> Point:
         """Its place on a curve. There must be a row."""
@@ -68,7 +71,7 @@ class Trial:
         elif encoding.multilabel:
             figure = {"error": float(self._of_all(self._mean((scores > THRESHOLD) != y)).mean())}
         else:
-            figure = {"rmse": math.sqrt(self._of_all(self._mean(np.square(scores - y))).mean())}
+            figure = {"rmse": math.sqrt(self._squares(which).mean())}
         if encoding.window and self.context is not None:
             losses = _as_one(losses.reshape(encoding.window.future, -1).mean(axis=0))
         return {"loss": float(losses.mean()) if np.isfinite(losses).all() else math.inf} | figure
@@ -83,9 +86,11 @@ class Trial:
         if encoding.classes is not None:
             probabilities = Calibration.fitted(encoding, scores, y, self.weight).probabilities(scores, False)
             return self._mean(np.square(probabilities - encoding.targets(y)))
-        errors = self._of_all(self._mean(np.square(scores - y)))
+        errors = self._squares(which)
         if encoding.multilabel:
             return errors
+        if self.fitted_windows:
+            errors = self.fitted_windows.losses(errors)
         if fit := self.fit:
             return (errors * fit.weight + fit.errors) / np.where(fit.total_squares > 0, fit.total_squares, fit.weight)
         variance = self._of_all(self._mean(np.square(y - self._mean(y))) * (np.ptp(y, axis=0) > 0))
@@ -93,7 +98,9 @@ class Trial:
 
     def with_scores(self, other: "Trial", taken: np.ndarray) -> "Trial":
         """Those of another trial, for the outputs that are `taken`."""
-        return replace(self, scores=np.where(taken[own_outputs(self.team, self.encoding)], other.scores, self.scores))
+        scores = np.where(taken[own_outputs(self.team, self.encoding)], other.scores, self.scores)
+        mine, theirs = self.fitted_windows, other.fitted_windows
+        return replace(self, scores=scores, fitted_windows=mine and theirs and mine.with_outputs(theirs, taken))
 
     def calibration(self, of_far_fewer_rows: bool) -> Calibration:
         usual, far = usual_and_far(leverage := np.nan_to_num(self.leverage, nan=1e100, posinf=1e100))
@@ -109,6 +116,8 @@ class Trial:
         if self.encoding.classes is None:
             parts = {name: values for name, values in vars(own).items() if isinstance(values, np.ndarray)}
             own = replace(own, **{name: self._of_all(values.T).T for name, values in parts.items()})  # type: ignore[arg-type]
+        if self.fitted_windows:
+            own = own.widened(self.fitted_windows.widening(self._squares(-1)))
         return replace(own, leverage=np.array([usual, far])).without_idle_parts()
 
     def forecast(self, calibration: Calibration) -> Forecast | None:
@@ -122,6 +131,9 @@ class Trial:
         half = calibration.half_widths(coverage, novelty, scores)
         lines = (window.forecast(scores + way * half)[0, :, lane].tolist() for way in (-1, 0, 1))
         return Forecast(by_horizon=by_horizon, target=lane, coverage=coverage, example=list(lines))
+
+    def _squares(self, which: int) -> np.ndarray:
+        return self._of_all(self._mean(np.square(self.scores[:, which] - self.y)))
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         return self.weight / self.weight.sum() @ values
@@ -191,8 +203,10 @@ class HeldOutJudge:
                 parts.append([values[weight > 0] for values in (scores[:, :, own], y[:, own], weight, *others)])
         *arrays, places = map(np.concatenate, zip(*parts, strict=True))
         scores, y, weight, leverage, context = (values[np.argsort(places)] for values in arrays)
-        counted_fit = fit if self._counts_the_fit else None
-        return Trial(team, encoding, sizes, scores, y, weight, leverage, counted_fit, context if context.size else None)
+        trial = Trial(team, encoding, sizes, scores, y, weight, leverage, fit if self._counts_the_fit else None)
+        if encoding.window and context.size:
+            return replace(trial, context=context, fitted_windows=FittedWindows.of(encoding.window, fit, weight))
+        return trial
 
 
 class WithoutPilotRows(Table):
