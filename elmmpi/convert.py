@@ -26,9 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--text", **columns, help="take this column as categories or labels, even if it holds numbers")  # type: ignore[arg-type]
     parser.add_argument("--like", type=Path, metavar="FILE", help="make the columns of that converted file or model")
     parser.add_argument("--test-fraction", type=fraction, metavar="SHARE", help="put that share of rows under /test")
-    apart = parser.add_mutually_exclusive_group()
-    apart.add_argument("--group", metavar="COLUMN", help="no input, and the split keeps rows with one value together")
-    apart.add_argument("--test-last", action="store_true", help="the split takes the last rows, as of a series")
+    parser.add_argument("--group", metavar="COLUMN", help="no input, and the split keeps rows with one value together")
+    parser.add_argument(
+        "--test-last", action="store_true", help="the split takes the last rows, of each --group if given"
+    )
+    parser.add_argument(
+        "--series", dest="keeps_steps", action="store_true", help="keep the rows that lack a target, for data.window"
+    )
     parser.add_argument("--seed", type=whole, default=0, help="of that split")
     parser.add_missing()
     add_table_options(parser)
@@ -43,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from elmmpi.data.convert.converted_file import Split
         from elmmpi.model.serving.inputs import like_of
 
-        split = Split(arguments.test_fraction, arguments.seed, arguments.test_last) if arguments.test_fraction else None
+        share = arguments.test_fraction
+        split = Split(share, arguments.seed, arguments.test_last, bool(arguments.group)) if share else None
         like = like_of(arguments.like) if arguments.like else None
         return render(convert(conversion_from(arguments), arguments.out, like, split))
 

@@ -177,7 +177,7 @@ def conversion_from(arguments: argparse.Namespace) -> Conversion:
         y_files,
         TextOptions(**{field.name: getattr(arguments, field.name) for field in fields(TextOptions)}),
         Choices(y, [*drop, *filter(None, [group])], text, keep, group, dates),
-        Policy(arguments.missing, arguments.fill, arguments.unseen),
+        Policy(arguments.missing, arguments.fill, arguments.unseen, getattr(arguments, "keeps_steps", False)),
     )
 
 

@@ -39,6 +39,8 @@ class DataFile:
     """Read apart from the rows, by data/groups.py."""
     marked_group: str = ""
     """The column that `convert --group` named."""
+    lost_rows: int = 0
+    """Those that `convert` has skipped."""
     takes_gaps: bool = False
     derivatives: DerivativeColumns = field(default_factory=DerivativeColumns)
     has_checked_itself: bool = False

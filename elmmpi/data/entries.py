@@ -79,7 +79,8 @@ class _Candidate:
     from_matlab: bool
     recipe: str | None
     paths: list[str]
-    marked_group: str
+    marks: tuple[str, int]
+    """`marked_group` and `lost_rows`."""
     may_fill: bool
 
     def way(self, like: Signature | None) -> bool | None:
@@ -91,9 +92,7 @@ class _Candidate:
             raise doubt(self.options)
         x, y, weight, group, *others = self.options[way]
         takes_gaps, derivatives = x.is_table and self.may_fill, DerivativeColumns(*others)
-        return DataFile(
-            *self.pair, task, x, y, weight, "", self.recipe, group, self.marked_group, takes_gaps, derivatives
-        )
+        return DataFile(*self.pair, task, x, y, weight, "", self.recipe, group, *self.marks, takes_gaps, derivatives)
 
 
 def list_files(entry: DataEntry) -> list[FilePair]:
@@ -199,8 +198,8 @@ def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
         read = DataFile(*pair, task, x, y, weight, derivatives=derivatives).paths
         from_matlab = "MATLAB_class" in file[x.parts[0].stored.name].attrs
         recipe = datasets.recipe_of(file, Frame(x.parts[:1]) if entry.x == (*(entry.x or ())[:1], *entry.y) else x)
-        marked_group = attribute(file, "group") if recipe else ""
-        return _Candidate(pair, options, from_matlab, recipe, read, marked_group, may_fill=not entry.derivatives)
+        marks = (attribute(file, "group"), int(file.attrs.get("skipped", 0))) if recipe else ("", 0)
+        return _Candidate(pair, options, from_matlab, recipe, read, marks, may_fill=not entry.derivatives)
 
 
 def _targets(names: Sequence[str], y_file: h5py.File, file: h5py.File, x: Frame) -> Frame:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
@@ -161,13 +161,15 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         if reset:
             self._recipe = self._first_recipe(X)
         words: Mapping[int, list[str]] = {}
+        y, may_lack_some = whole(y, "y"), bool(self.window) and is_regressor(self)
+        checked = np.zeros(len(y)) if may_lack_some else y  # scikit-learn refuses a gap in y
         if self._recipe:
             x, words = self._table_rows(X, reset)
-            x, y = check_X_y(x, whole(y, "y"), multi_output=True, estimator=self, **self._finite(is_table=True))
+            x, checked = check_X_y(x, checked, multi_output=True, estimator=self, **self._finite(is_table=True))
         else:
             X = whole(matched(X, ColumnInfo()), "X") if reset else self._in_order(X)
-            x, y = validate_data(
-                self, X, whole(y, "y"), reset=reset, accept_sparse="csr", multi_output=True, **self._finite()
+            x, checked = validate_data(
+                self, X, checked, reset=reset, accept_sparse="csr", multi_output=True, **self._finite()
             )
         weight = (
             np.ones(x.shape[0]) if sample_weight is None else np.asarray(whole(sample_weight, "sample_weight"), float)
@@ -175,7 +177,8 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         weight = check_array(np.broadcast_to(weight, x.shape[0]) if not weight.ndim else weight, ensure_2d=False)
         if weight.shape != x.shape[:1] or (weight < 0).any() or not weight.any():
             raise InputError("sample_weight must hold one weight for each row, none negative and not all zero.")
-        return Arrays(x, self._targets(y, reset), weight, self._columns_of_x, self._y_names, None, self._recipe, words)
+        y = self._targets(y if may_lack_some else checked, reset)
+        return Arrays(x, y, weight, self._columns_of_x, self._y_names, None, self._recipe, words)
 
     @abstractmethod
     def _targets(self, y: Any, reset: bool) -> np.ndarray:

@@ -106,7 +106,7 @@ class ELMRegressor(RegressorMixin, BaseELM):  # type: ignore[misc]
         return settings
 
     def _targets(self, y: Any, reset: bool) -> np.ndarray:
-        y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
+        y = check_array(y, ensure_2d=False, dtype=float, ensure_all_finite="allow-nan", input_name="y")
         if reset:
             self._task, self._target_shape = "regression", y.shape[1:]
         if y[0].size != math.prod(self._target_shape):

@@ -4,6 +4,7 @@ import contextlib
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -388,3 +389,18 @@ def test_the_estimators_take_a_window():
     assert np.mean((regressor.predict(x)[11:-3, 2] - x[14:]) ** 2) < 0.1
     with pytest.raises(ValueError, match="partial_fit cannot"):
         regressor.partial_fit(x, x)
+
+
+@pytest.mark.parametrize("as_a_frame", [False, True])
+def test_an_estimator_forecasts_a_series_with_gaps(work, as_a_frame):
+    window, x = {"past": 12, "future": 3} | PLAIN, waves(300)
+    x[[40, 41, 200], [0, 0, 1]] = np.nan
+    work.data("a.h5", x, x)
+    series(work, window, data__missing="fill", solver__ridge=0.1).train()
+    regressor = ELMRegressor(23, init="normal", ridge=0.1, random_state=0, window=window)
+    given = pd.DataFrame(x, columns=["a", "b"]) if as_a_frame else x
+    if not as_a_frame:
+        with pytest.raises(ValueError, match="NaN"):
+            regressor.fit(np.nan_to_num(x), x)
+        regressor.set_params(missing="fill")
+    np.testing.assert_allclose(regressor.fit(given, given).predict(given), load(work.model).predict(x), atol=1e-8)

@@ -1,6 +1,7 @@
 """The HDF5 file that `convert` writes, and which rows it sets aside for testing. docs/formats.md describes it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,9 +53,10 @@ class ConvertedFile:
             self.rows[prefix] += int(rows.sum())
         self._check()
 
-    def finish(self, recipe: Recipe, group: str | None, words: dict[int, list[str]]) -> None:
+    def finish(self, recipe: Recipe, group: str | None, words: dict[int, list[str]], skipped: int) -> None:
         """The `words` of each input that holds categories are by its place."""
         self._file.attrs.update({"format": FORMAT} | ({"group": group} if group else {}))
+        self._file.attrs.update({"skipped": skipped} if skipped else {})
         y_names = [column.name for column in recipe.of("target")] if recipe.named else []
         if odd := [name for name in recipe.input_names + y_names if "\0" in name]:
             raise InputError(f"The column '{odd[0][:60]}' has a NUL byte in its name, so part of the file may be lost.")
@@ -62,7 +64,9 @@ class ConvertedFile:
             describe_columns(self._file, f"{prefix}X", recipe, {} if prefix else words)
             if prefix and words:
                 self._file[CATEGORIES.format(f"{prefix}X")] = self._file[CATEGORIES.format("X")]
-            if y_names and f"{prefix}y" in self._datasets:
+            if (y := self._datasets.get(f"{prefix}y")) is not None and y.dtype.kind in "SO":
+                y.attrs["_FillValue"] = ""
+            if y_names and y is not None:
                 self._file[NAMES.format(f"{prefix}y")] = np.array(y_names, h5py.string_dtype())
 
     def _dataset_for(self, name: str, values: np.ndarray) -> h5py.Dataset:
@@ -111,9 +115,13 @@ class Split:
     fraction: float
     seed: int = 0
     last: bool = False
+    of_each_group: bool = False
+    """Whether the last rows are those of each."""
 
     def planned(self, pieces: Iterable[EncodedRows], group: str | None) -> TestRows:
         """The `pieces` are read only if the last rows or whole groups are to be taken."""
+        if self.last and self.of_each_group and group:
+            return self._last_of_each(pieces, group)
         if self.last:
             rows = sum(int((~piece.skipped).sum()) for piece in pieces)
             edge = rows - round(self.fraction * rows)
@@ -134,6 +142,16 @@ class Split:
         stretch = rows * parts // _MILLION
         start, stop = -(-stretch * _MILLION // parts), -(-(stretch + 1) * _MILLION // parts)
         return rows == start + (self._drawn(stretch) % (stop - start).astype(np.uint64)).astype(np.int64)
+
+    def _last_of_each(self, pieces: Iterable[EncodedRows], group: str) -> TestRows:
+        rows = Counter(key for piece in pieces for key in self._keys(piece, group)[~piece.skipped].tolist())
+        left = {key: count - round(self.fraction * count) for key, count in rows.items()}
+
+        def is_late(key: int) -> bool:
+            left[key] -= 1
+            return left[key] < 0
+
+        return lambda first, piece, wanted: np.fromiter(map(is_late, self._keys(piece, group)[wanted].tolist()), bool)
 
     def _keys(self, piece: EncodedRows, group: str) -> np.ndarray:
         return self._drawn(keys_of(piece.carried[group].to_pylist()))

@@ -106,7 +106,7 @@ class Converter:
                 with writing_hdf5(path) as (file, check):
                     output = self._written(file, check, split, keep_skipped=False)
                     if (identifiers := self._identifiers()) == self._left_out:
-                        output.finish(self._final_recipe(), self._group, self._words())
+                        output.finish(self._final_recipe(), self._group, self._words(), self._skipped)
                         return output.rows
                 self._left_out = identifiers
             except LabelsAreText:
@@ -115,7 +115,7 @@ class Converter:
     def write_for_a_model(self, path: Path) -> None:
         """With no words. A row that is skipped keeps its place, with infinities."""
         with writing_hdf5(path) as (file, check):
-            self._written(file, check, None, keep_skipped=True).finish(self._recipe, None, {})
+            self._written(file, check, None, keep_skipped=True).finish(self._recipe, None, {}, 0)
 
     def readings(self) -> Lines:
         """How the first few files are read, and any other of which lines are skipped."""
@@ -174,7 +174,7 @@ class Converter:
                     x = x.astype(float)
                     x[piece.skipped] = np.inf
                 if piece.y is not None and not isinstance(piece.y, np.ndarray):
-                    self._labels.update(piece.y.filter(~piece.skipped).unique().to_pylist())
+                    self._labels.update(filter(None, piece.y.filter(~piece.skipped).unique().to_pylist()))
                 if len(self._labels) > MOST_CLASSES:
                     raise InputError(
                         f"{sheet.path}: the target has more than {MOST_CLASSES:,} different labels, which is the limit."

@@ -89,7 +89,7 @@ class Encoder:
             x[:, is_text] = np.column_stack([self._values(batch, *pair, skipped) for pair in texts.items()])
         x = self.recipe.filled(x)
         if x.dtype.kind == "f" and not (self.recipe.takes_gaps and self.policy.missing in ("auto", "fill")):
-            skipped |= self._gaps(batch, np.isnan(x), places)
+            self._note_gaps(batch, np.isnan(x), places, skipped)
         return x
 
     def _values(self, batch: Batch, at: int, column: Column, skipped: np.ndarray) -> np.ndarray:
@@ -121,7 +121,7 @@ class Encoder:
     def _targets(self, batch: Batch, skipped: np.ndarray) -> np.ndarray:
         targets = self.places.targets
         y = batch.numbers[:, batch.numbers.shape[1] - len(targets) :]
-        skipped |= self._gaps(batch, ~np.isfinite(y), targets)
+        self._note_gaps(batch, ~np.isfinite(y), targets, skipped)
         return y[:, 0] if len(targets) == 1 else y
 
     def _target(self, batch: Batch, at: int, skipped: np.ndarray) -> np.ndarray | pa.Array:
@@ -130,10 +130,10 @@ class Encoder:
             # NA is a label among words, but not among TRUE and FALSE or 01 and 02.
             are_words = self.sheet.kinds[at] not in NUMBERS or any(one.is_text for one in self.recipe.of("target"))
             is_gap = pc.is_in(texts, pa.array([""] if are_words else cells.GAPS)).to_numpy(zero_copy_only=False)
-            skipped |= self._gaps(batch, is_gap[:, None], [at])
+            self._note_gaps(batch, is_gap[:, None], [at], skipped)
             if (is_long := (pc.utf8_length(texts).to_numpy() > LONGEST_LABEL) & ~skipped).any():
                 raise too_long(texts[int(is_long.argmax())].as_py(), self._place(batch, is_long.argmax(), at))
-            return self._as_spelt_before(texts)
+            return self._as_spelt_before(pc.if_else(pa.array(is_gap), "", texts))
         if _are_whole(texts):
             return pc.ascii_ltrim(texts, "+").cast(pa.int64()).to_numpy()
         if self.is_learning and _has_codes(texts):
@@ -144,8 +144,8 @@ class Encoder:
             row = int((which == numbers.index(None)).argmax())
             raise not_a_number(self._place(batch, row, at), words[which[row]], self.sheet.notation)
         values = np.array(numbers, float)[which]
-        skipped |= (gaps := self._gaps(batch, ~np.isfinite(values)[:, None], [at]))
-        if _are_whole(whole := pc.if_else(pa.array(gaps), "0", texts)):
+        self._note_gaps(batch, ~np.isfinite(values)[:, None], [at], skipped)
+        if _are_whole(whole := pc.if_else(pa.array(skipped), "0", texts)):
             return pc.ascii_ltrim(whole, "+").cast(pa.int64()).to_numpy()
         return values
 
@@ -156,8 +156,8 @@ class Encoder:
         words, which = _words(labels)
         return pa.array([known.get(plain_word(word), word) for word in words], pa.string()).take(which)
 
-    def _gaps(self, batch: Batch, flags: np.ndarray, columns: list[int]) -> np.ndarray:
-        """(k,) flags of the rows to skip, from (k, columns) flags of the cells that have no value.
+    def _note_gaps(self, batch: Batch, flags: np.ndarray, columns: list[int], skipped: np.ndarray) -> None:
+        """Flag the rows to skip, from (k, columns) flags of the cells that have no value.
 
         In a table, a row with no target teaches nothing, and is left out unless `error` is asked for.
         """
@@ -169,7 +169,8 @@ class Encoder:
                 f"{self._place(batch, row, at)} is empty, or has no finite value. --missing skip leaves such rows out"
                 + ("." if at in self.places.targets else ", and --fill NUMBER puts that number there.")
             )
-        return np.asarray(flags.any(axis=1))
+        if not (are_targets and self.policy.series):
+            skipped |= flags.any(axis=1)
 
     def _place(self, batch: Batch, row: int | np.integer, column: int) -> str:
         return place(self.sheet.path, batch.line(int(row)), self.sheet.names, column)

@@ -42,6 +42,8 @@ class Policy:
     missing: "Missing" = "auto"
     fill: float | None = None
     unseen: Literal["auto", "error", "skip", "commonest"] = "auto"
+    series: bool = False
+    """Whether a row with no target stays, since the windows of later steps hold it."""
 
 
 @dataclass(frozen=True)

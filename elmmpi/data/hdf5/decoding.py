@@ -100,7 +100,7 @@ def of_dataset(dataset: h5py.Dataset) -> Decoding:
     if attribute(dataset, "NAME").startswith("This is a netCDF dimension"):
         return Decoding(problem="is a NetCDF dimension, and holds no data")
     if plain.is_text or plain.problem:
-        return _with_text_gaps(plain, dataset) if _is_netcdf(dataset) else plain
+        return _with_text_gaps(plain, dataset) if _is_netcdf(dataset) or "_FillValue" in dataset.attrs else plain
     scale, offset = _numbers(dataset, "scale_factor") or [1], _numbers(dataset, "add_offset") or [0]
     if len(scale) + len(offset) > 2:
         return Decoding(problem="has several values for scale_factor or add_offset. Unpack it")

@@ -10,6 +10,7 @@ import numpy as np
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.base.spans import Spans
+from elmmpi.base.wording import counted
 from elmmpi.data.data_file import DataFile
 from elmmpi.data.series.order import Series, survey
 from elmmpi.data.series.window import Window
@@ -18,6 +19,7 @@ from elmmpi.data.table import Reader, Rows, Table, stacked, with_gaps_as_nan
 from elmmpi.parallel.team import Team
 
 _WINDOWS_READ_AHEAD, _LEAST_VALUES = 16, 2**14
+_MOST_LOST_STEPS = 0.1
 Stretches = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None, np.ndarray]]
 """For some steps: the steps, the y and the weight that `Window.rows` takes."""
 
@@ -67,7 +69,7 @@ class WindowedFile(DataFile):
     def unevenness(self) -> str | None:
         time, kinds = self.window.time, self.x.kinds
         found = self.series.unevenness(is_clock=time is not None and bool(kinds) and kinds[time] != "number")
-        return found and f"{self.path} has {found}"
+        return _lost_steps(self) if self.lost_rows else found and f"{self.path} has {found}"
 
     def rows_between(self, starts: np.ndarray, stops: np.ndarray) -> Spans:
         """As in `Series`."""
@@ -122,10 +124,10 @@ class WindowedFile(DataFile):
         return max(_WINDOWS_READ_AHEAD * (self.window.past + self.window.future), _LEAST_VALUES // self.steps.width)
 
     def _checked(self, rows: Rows, start: int) -> Rows:
-        """Where gaps are filled, one in a series must not end the forecasts that it would be a target of."""
+        """Where gaps are filled, a step may lack its target. Only the windows that need it are then left out."""
         window = self.window
         if not self.skips:
-            Table([self.steps]).checked(0, start, replace(rows, y=None) if window.future and self.takes_gaps else rows)
+            Table([self.steps]).checked(0, start, replace(rows, y=None) if self.takes_gaps else rows)
         x = with_gaps_as_nan(rows.x)
         if not (window.future and self.labelled):
             return replace(rows, x=x)
@@ -138,6 +140,8 @@ def windowed(team: Team, files: Sequence[DataFile], window: Window, labelled: bo
     for file in files:
         if file.width != window.inputs:
             raise InputError(f"{file.path} has {file.width} columns, but the steps of this run have {window.inputs}.")
+        if file.lost_rows > _MOST_LOST_STEPS * file.rows:
+            raise InputError(_lost_steps(file))
     return [
         WindowedFile(
             **vars(replace(file, has_checked_itself=True)),
@@ -149,6 +153,13 @@ def windowed(team: Team, files: Sequence[DataFile], window: Window, labelled: bo
         )
         for file, series in zip(files, survey(team, files, window.time), strict=True)
     ]
+
+
+def _lost_steps(file: DataFile) -> str:
+    return (
+        f"{file.path} lacks {counted(file.lost_rows, 'row')} that convert skipped, so its windows join steps that lay "
+        "apart. Convert it with --series, and without --missing skip."
+    )
 
 
 def steps_of(file: DataFile) -> DataFile:

@@ -206,7 +206,8 @@ def _convert(model: ModelOutline, data: DataChoice, labelled: bool, temporary: P
     if odd := [key for key in ("x", "table", "weight", "transposed") if data.keys.get(key) is not None]:
         raise InputError(f"--{odd[0]} is for HDF5 files. A table's inputs are found by their names or their order.")
     labelled = labelled and not (model.forecasting and min(model.forecasting.targets) >= 0)
-    converter = Converter(data.tables, model.recipe, wants_targets=labelled)
+    tables = replace(data.tables, policy=replace(data.tables.policy, series=bool(model.window)))
+    converter = Converter(tables, model.recipe, wants_targets=labelled)
     kept = converter.carried if data.tables.choices.keep else []
     if model.window and (group := data.keys.get("group") or model.group):
         converter.carry(group, is_needed=bool(data.keys.get("group")))

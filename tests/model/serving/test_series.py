@@ -66,6 +66,50 @@ def test_a_date_and_one_column_are_enough(work, options):
     work.command("predict", "model.h5", "back.csv", "--out", "p.csv").refused("back.csv", "is before the step")
 
 
+@pytest.mark.parametrize("kind", ["numbers", "whole labels", "words"])
+def test_steps_without_a_target_stay_in_the_windows_of_others(work, kind):
+    x = np.random.default_rng(0).normal(size=900)
+    whole = pd.Series(np.roll(x, 2))
+    whole = {"numbers": whole, "whole labels": (whole > 0).astype("Int64")}.get(
+        kind, whole.gt(0).map(["no", "yes"].__getitem__)
+    )
+    table = pd.DataFrame({"x": x, "y": whole.where(np.arange(900) % 3 == 2)})
+    table.to_csv(work.folder / "b.csv", index=False)
+    task = "regression" if kind == "numbers" else "classification"
+    work.config("b.h5", 20, task, data__window={"past": 4})
+    work.command("convert", "b.csv", "--y", "y", "--out", "b.h5").ok()
+    work.run("train").refused("lacks 600 rows", "--series")
+
+    work.command("convert", "b.csv", "--y", "y", "--series", "--out", "b.h5").ok()
+    assert yaml.safe_load(work.command("info", "b.h5").ok().out)["task"] == task
+    assert "Skipped 600 rows" in work.train().err
+    found = load(work.model).predict(table)
+    assert np.mean(abs(found - whole) < 0.3 if kind == "numbers" else found == whole) > 0.9
+    for data in ("b.csv", "b.h5"):
+        metrics = json.loads(work.command("evaluate", "model.h5", data, "--json").ok().out)
+        assert metrics["rows"] == 300 and metrics.get("accuracy", metrics.get("r2")) > 0.9
+
+
+def test_a_few_steps_that_convert_has_skipped_are_reported(work):
+    table = shops(1, 200)[["day", "sales"]]
+    table.loc[[50, 51], "sales"] = np.nan
+    from_a_csv(work, table, "--y", "sales")
+    assert "lacks 2 rows" in work.train().err
+    from_a_csv(work, table, "--y", "sales", "--series")
+    assert "Warning" not in work.train("--restart").err
+
+
+def test_the_last_steps_of_each_series_can_be_the_test(work):
+    table = shops(3, 100).iloc[:-30].query("shop != 's1' or index > 120")
+    data = from_a_csv(work, table, "--group", "shop", "--test-fraction", 0.2, "--test-last", past=5, future=2)
+    with h5py.File(work.folder / "a.h5") as file:
+        found = file["test/X"][:, -1]
+    is_late = table.groupby("shop").cumcount(ascending=False) < 0.2 * table.groupby("shop").day.transform("size")
+    np.testing.assert_array_equal(found, table.sales[is_late])
+    work.train()
+    assert "test" in data and load(work.model).record["metrics"]["test"]["rows"] == is_late.sum() - 3 * 6
+
+
 def test_rows_that_were_split_at_random_are_not_offered_as_a_series(work):
     shops(1, 200)[["day", "sales"]].to_csv(work.folder / "b.csv", index=False)
     work.command("convert", "b.csv", "--y", "sales", "--test-fraction", 0.2, "--out", "b.h5").ok()

@@ -186,7 +186,9 @@ def test_convert_keeps_groups_whole_or_takes_the_last_rows(work):
     work.command(*convert, "--drop", "who", "--test-last").ok()
     with h5py.File(work.folder / "b.h5") as file:
         np.testing.assert_allclose(file["test/y"], y[240:])
-    work.command(*convert, "--group", "who", "--test-last").refused("not allowed with")
+    work.command(*convert, "--group", "who", "--test-last").ok()
+    with h5py.File(work.folder / "b.h5") as file:
+        np.testing.assert_allclose(file["test/y"], frame.groupby("who").y.tail(1))
 
 
 @pytest.fixture(scope="module")
