@@ -7,7 +7,7 @@ import numpy as np
 
 from elmmpi.base.errors import InputError
 from elmmpi.base.wording import Lines, amount, counted, duration, joined, listing, printable, render
-from elmmpi.data.hdf5.opening import SUMS_FORMAT, attribute, datasets, links, open_file
+from elmmpi.data.hdf5.opening import datasets, is_sums, links, open_file
 from elmmpi.data.hdf5.tables import open_table, tables
 from elmmpi.model.metrics import headline
 from elmmpi.model.model import ModelOutline
@@ -19,7 +19,7 @@ def describe(path: Path) -> str:
     if path.is_dir():
         return render(_describe_state(path))
     with open_file(path) as file:
-        if attribute(file, "format") == SUMS_FORMAT:
+        if is_sums(file):
             return render(_describe_sums(path))
         if not is_model(file):
             from elmmpi.cli.starter import starter_config

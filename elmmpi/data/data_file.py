@@ -18,6 +18,7 @@ from elmmpi.data.hdf5.datasets import read_words
 from elmmpi.data.hdf5.opening import UNSIEVED, open_file
 from elmmpi.data.hdf5.stored import Stored
 from elmmpi.data.labels import LONGEST_LABEL, too_long
+from elmmpi.data.marks import Marks
 from elmmpi.data.signature import ColumnInfo, Signature, y_form
 from elmmpi.data.table import Reader, Rows, concatenated
 
@@ -37,10 +38,7 @@ class DataFile:
     recipe: str | None = None
     group: Frame = field(default_factory=Frame)
     """Read apart from the rows, by data/groups.py."""
-    marked_group: str = ""
-    """The column that `convert --group` named."""
-    lost_rows: int = 0
-    """Those that `convert` has skipped."""
+    marks: Marks = field(default_factory=Marks)
     takes_gaps: bool = False
     derivatives: DerivativeColumns = field(default_factory=DerivativeColumns)
     has_checked_itself: bool = False

@@ -17,8 +17,9 @@ from elmmpi.data.data_file import DataFile
 from elmmpi.data.derivatives import DerivativeColumns, OperatorEntry
 from elmmpi.data.hdf5 import datasets
 from elmmpi.data.hdf5.columns import Frame, Reading, choose, doubt, readings
-from elmmpi.data.hdf5.opening import SUMS_FORMAT, attribute, find_dataset, open_file
+from elmmpi.data.hdf5.opening import find_dataset, is_sums, open_file
 from elmmpi.data.hdf5.tables import open_table
+from elmmpi.data.marks import Marks
 from elmmpi.data.matching import conformed
 from elmmpi.data.series.window import Window
 from elmmpi.data.series.windowed_file import windowed
@@ -79,8 +80,7 @@ class _Candidate:
     from_matlab: bool
     recipe: str | None
     paths: list[str]
-    marks: tuple[str, int]
-    """`marked_group` and `lost_rows`."""
+    marks: Marks
     may_fill: bool
 
     def way(self, like: Signature | None) -> bool | None:
@@ -92,7 +92,7 @@ class _Candidate:
             raise doubt(self.options)
         x, y, weight, group, *others = self.options[way]
         takes_gaps, derivatives = x.is_table and self.may_fill, DerivativeColumns(*others)
-        return DataFile(*self.pair, task, x, y, weight, "", self.recipe, group, *self.marks, takes_gaps, derivatives)
+        return DataFile(*self.pair, task, x, y, weight, "", self.recipe, group, self.marks, takes_gaps, derivatives)
 
 
 def list_files(entry: DataEntry) -> list[FilePair]:
@@ -163,7 +163,7 @@ def _inspect_steps(pair: FilePair, entry: DataEntry, task: Task | None, group: s
 
 def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
     with open_file(pair[0]) as file, open_file(pair[1]) as y_file:
-        if attribute(file, "format") == SUMS_FORMAT:
+        if is_sums(file):
             raise InputError(f"{pair[0]} holds sums and no rows, so it serves only as data.train.")
         weight_names = [entry.weight] if entry.weight and task else []
         table = open_table(file, entry.table) if entry.table else None
@@ -198,7 +198,7 @@ def _inspect(pair: FilePair, entry: DataEntry, task: Task | None) -> _Candidate:
         read = DataFile(*pair, task, x, y, weight, derivatives=derivatives).paths
         from_matlab = "MATLAB_class" in file[x.parts[0].stored.name].attrs
         recipe = datasets.recipe_of(file, Frame(x.parts[:1]) if entry.x == (*(entry.x or ())[:1], *entry.y) else x)
-        marks = (attribute(file, "group"), int(file.attrs.get("skipped", 0))) if recipe else ("", 0)
+        marks = Marks.of(file) if recipe else Marks()
         return _Candidate(pair, options, from_matlab, recipe, read, marks, may_fill=not entry.derivatives)
 
 

@@ -161,7 +161,7 @@ class BaseELM(BaseEstimator, ABC):  # type: ignore[misc]
         if reset:
             self._recipe = self._first_recipe(X)
         words: Mapping[int, list[str]] = {}
-        y, may_lack_some = whole(y, "y"), bool(self.window) and is_regressor(self)
+        y, may_lack_some = whole(y, "y"), bool(self.window) and is_regressor(self) and y is not None
         checked = np.zeros(len(y)) if may_lack_some else y  # scikit-learn refuses a gap in y
         if self._recipe:
             x, words = self._table_rows(X, reset)

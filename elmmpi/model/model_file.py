@@ -14,7 +14,7 @@ import numpy as np
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.data.hdf5.axes import Axis
-from elmmpi.data.hdf5.opening import SUMS_FORMAT, attribute, open_file
+from elmmpi.data.hdf5.opening import attribute, is_sums, open_file
 from elmmpi.data.kinds import ColumnKind
 from elmmpi.data.series.window import Window
 from elmmpi.data.signature import ColumnInfo
@@ -178,7 +178,7 @@ def holds_a_model(path: Path) -> bool:
 
 
 def outline_of(file: h5py.File) -> ModelOutline:
-    if attribute(file, "format") == SUMS_FORMAT:
+    if is_sums(file):
         raise InputError(f"{file.filename} holds sums, and no model. List it under data.train to make one.")
     if not is_model(file):
         raise InputError(f"{file.filename} is not an elmmpi model: it lacks the attribute format = '{FORMAT}'.")

@@ -17,7 +17,7 @@ from elmmpi.base.settings import Task
 from elmmpi.base.wording import listing
 from elmmpi.data.data_file import DataFile
 from elmmpi.data.hdf5.columns import Frame
-from elmmpi.data.hdf5.opening import SUMS_FORMAT, attribute, open_file
+from elmmpi.data.hdf5.opening import SUMS_FORMAT, is_sums, open_file
 from elmmpi.data.labels import Label, class_array
 from elmmpi.data.signature import Signature
 from elmmpi.data.summaries import Content
@@ -208,13 +208,13 @@ def write_sums(file: h5py.File, counts: Counts, fitted: Part, held_out: Part) ->
 
 def holds_sums(path: str | Path) -> bool:
     with open_file(path) as file:
-        return attribute(file, "format") == SUMS_FORMAT
+        return is_sums(file)
 
 
 def read_layer(path: str | Path) -> LayerOutline:
     """Of a model, or of sums."""
     with open_file(path) as file:
-        if attribute(file, "format") != SUMS_FORMAT:
+        if not is_sums(file):
             outline_of(file)  # which refuses any other file
             return layer_of(file)
         with reading(file, "sums", VERSION):

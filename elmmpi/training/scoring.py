@@ -44,7 +44,7 @@ class EvaluationRows:
         stamps = context.team.on_root(lambda: paths.stamps_of(path for file in files for path in file.paths))
         context.team.on_root(lambda: require_apart(context.model_path, stamps))
         records = scan_files(context, files).records
-        require_rows(context, records)
+        require_rows(context, records, "test or validation rows")
         return cls(entry, like, table_of(context, files), sum((one.content for one in records), Content()), stamps)
 
     def renewed(self, context: Context) -> "EvaluationRows":

@@ -251,6 +251,25 @@ def test_a_forecast_is_judged_by_its_fit_too_with_the_true_degrees_of_freedom(wo
     np.testing.assert_allclose(seen[-1].used, (1 + hat.trace()) / len(y), rtol=0.1)
 
 
+def test_a_short_series_that_grows_by_a_percentage_keeps_its_level():
+    months = np.arange(168)[:, None]
+    for seed in range(4):
+        x = 1.02**months * (1 + np.sin(months * np.pi / 6) / 5) * np.random.default_rng(seed).normal(1, 0.03, (168, 1))
+        model = ELMRegressor(200, window={"past": 12, "future": 6}).fit(x[:120], x[:120])
+        assert not model.model_.window.centre
+        assert np.sqrt(np.mean((model.predict(x)[119:-6, 5].ravel() / x[125:, 0] - 1) ** 2)) < 0.06
+
+
+def test_the_intervals_forget_a_noisy_start():
+    steps, widths = np.arange(300)[:, None], []
+    for seed in range(6):
+        x = np.sin(steps / 2) + np.random.default_rng(seed).normal(0, np.where(steps < 80, 1, 0.2))
+        lower, upper = ELMRegressor(50, window={"past": 12, "future": 4}).fit(x, x).predict_interval(x)
+        error = np.sqrt(np.mean(((lower + upper)[240:-4, 3].ravel() / 2 - x[244:, 0]) ** 2))
+        widths.append(np.median(upper - lower) / (2 * 1.645 * error))
+    assert 0.9 < np.mean(widths) < 1.25
+
+
 def test_the_intervals_do_not_grow_with_a_season_where_the_noise_stays():
     steps, coverages = np.arange(3000)[:, None], []
     for seed in range(5):

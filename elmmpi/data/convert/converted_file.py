@@ -17,6 +17,7 @@ from elmmpi.data.groups import Census, keys_of
 from elmmpi.data.hdf5.datasets import CATEGORIES, DROPPED, column_path, describe_columns
 from elmmpi.data.hdf5.decoding import NAMES
 from elmmpi.data.hdf5.opening import attribute, open_file
+from elmmpi.data.marks import Marks
 from elmmpi.data.recipe import Recipe
 from elmmpi.data.summaries import splitmix64
 
@@ -35,12 +36,15 @@ class ConvertedFile:
         self._datasets: dict[str, h5py.Dataset] = {}
         self.rows = {"": 0, "test/": 0}
         """By the start of the paths."""
+        self.holes = self._unwanted = 0
+        """The rows that were not wanted between two that were, and those since the last."""
 
     def append(self, piece: EncodedRows, wanted: np.ndarray) -> None:
         """Add the `wanted` rows."""
         carried = {column_path(DROPPED, name): texts for name, texts in piece.carried.items()}
         columns = {"X": piece.x, "y": piece.y} | carried
         arrays = {name: _as_array(values) for name, values in columns.items() if values is not None}
+        self._count_holes(wanted)
         parts = {"": wanted}
         if self._split:
             is_test = np.zeros(len(wanted), bool)
@@ -53,10 +57,10 @@ class ConvertedFile:
             self.rows[prefix] += int(rows.sum())
         self._check()
 
-    def finish(self, recipe: Recipe, group: str | None, words: dict[int, list[str]], skipped: int) -> None:
+    def finish(self, recipe: Recipe, marks: Marks, words: dict[int, list[str]]) -> None:
         """The `words` of each input that holds categories are by its place."""
-        self._file.attrs.update({"format": FORMAT} | ({"group": group} if group else {}))
-        self._file.attrs.update({"skipped": skipped} if skipped else {})
+        self._file.attrs["format"] = FORMAT
+        marks.write(self._file)
         y_names = [column.name for column in recipe.of("target")] if recipe.named else []
         if odd := [name for name in recipe.input_names + y_names if "\0" in name]:
             raise InputError(f"The column '{odd[0][:60]}' has a NUL byte in its name, so part of the file may be lost.")
@@ -68,6 +72,14 @@ class ConvertedFile:
                 y.attrs["_FillValue"] = ""
             if y_names and y is not None:
                 self._file[NAMES.format(f"{prefix}y")] = np.array(y_names, h5py.string_dtype())
+
+    def _count_holes(self, wanted: np.ndarray) -> None:
+        if not len(places := np.flatnonzero(wanted)):
+            self._unwanted += len(wanted)
+            return
+        before = self._unwanted + places[0] if any(self.rows.values()) else 0
+        self.holes += int(before + places[-1] - places[0] + 1 - len(places))
+        self._unwanted = int(len(wanted) - 1 - places[-1])
 
     def _dataset_for(self, name: str, values: np.ndarray) -> h5py.Dataset:
         """If its type cannot hold the values too, its rows are copied into one that can."""

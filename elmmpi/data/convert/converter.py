@@ -22,6 +22,7 @@ from elmmpi.data.convert.settling import settled
 from elmmpi.data.convert.sheet import Sheet
 from elmmpi.data.kinds import MOST_CATEGORIES, Vocabulary
 from elmmpi.data.labels import MOST_CLASSES
+from elmmpi.data.marks import Marks
 from elmmpi.data.recipe import Column, Recipe, match_names
 
 
@@ -37,6 +38,9 @@ def convert(conversion: Conversion, out: Path, like: Like | None = None, split: 
     if like and conversion.choices.text:
         raise InputError(f"--text cannot be given with --like, because {like.path} has settled which columns are text.")
     stamps = paths.stamps_of(inputs)
+    if like and like.series:
+        conversion = replace(conversion, policy=replace(conversion.policy, series=True))
+        split = split and replace(split, of_each_group=True)
     converter = Converter(conversion, like.recipe, group=like.group) if like else Converter(conversion, None)
     with replacing(out) as temporary:
         rows = converter.write(temporary, split)
@@ -106,7 +110,7 @@ class Converter:
                 with writing_hdf5(path) as (file, check):
                     output = self._written(file, check, split, keep_skipped=False)
                     if (identifiers := self._identifiers()) == self._left_out:
-                        output.finish(self._final_recipe(), self._group, self._words(), self._skipped)
+                        output.finish(self._final_recipe(), self._marks(output, split), self._words())
                         return output.rows
                 self._left_out = identifiers
             except LabelsAreText:
@@ -115,7 +119,7 @@ class Converter:
     def write_for_a_model(self, path: Path) -> None:
         """With no words. A row that is skipped keeps its place, with infinities."""
         with writing_hdf5(path) as (file, check):
-            self._written(file, check, None, keep_skipped=True).finish(self._recipe, None, {}, 0)
+            self._written(file, check, None, keep_skipped=True).finish(self._recipe, Marks(), {})
 
     def readings(self) -> Lines:
         """How the first few files are read, and any other of which lines are skipped."""
@@ -188,6 +192,10 @@ class Converter:
             cause = " Each lacks its target or is skipped for another cell." if self._skipped == self._rows > 0 else ""
             raise InputError(f"{self._sheets[0][0].path}: no {part} are left, of {self._rows:,}.{cause}")
         return output
+
+    def _marks(self, output: ConvertedFile, split: Split | None) -> Marks:
+        drawn = output.rows["test/"] if split and not (split.last or self._group) else 0
+        return Marks(self._group or "", self._policy.series, (output.holes + drawn) / self._rows)
 
     def _new_vocabularies(self) -> dict[str, Vocabulary]:
         return {column.name: Vocabulary() for column in self._recipe.of("input") if column.kind == "category"}

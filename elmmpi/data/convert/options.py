@@ -62,3 +62,4 @@ class Like:
     path: Path
     recipe: "Recipe"
     group: str
+    series: bool

@@ -79,6 +79,10 @@ def links(file: h5py.File) -> dict[str, h5py.ExternalLink]:
     return {path: link for path, link in found.items() if isinstance(link, h5py.ExternalLink)}
 
 
+def is_sums(file: h5py.File) -> bool:
+    return attribute(file, "format") == SUMS_FORMAT
+
+
 def attribute(item: h5py.HLObject, name: str) -> str:
     """An attribute that is text, or ''."""
     value = item.attrs.get(name)

@@ -102,7 +102,7 @@ class Window:
         return max(1, _VALUES_AT_ONCE // (self.past * self.inputs + self.future * len(self.targets)))
 
     def overlap(self, windows: int) -> float:
-        """One over the number of so many that do not overlap. A pilot's gain by luck is some times that."""
+        """The share of so many that one overlaps. By luck, a pilot may gain some times that in its log loss."""
         return (self.past + self.future) / windows
 
     @cached_property

@@ -10,7 +10,6 @@ import numpy as np
 from elmmpi.base import spans
 from elmmpi.base.errors import InputError
 from elmmpi.base.spans import Spans
-from elmmpi.base.wording import counted
 from elmmpi.data.data_file import DataFile
 from elmmpi.data.series.order import Series, survey
 from elmmpi.data.series.window import Window
@@ -69,7 +68,7 @@ class WindowedFile(DataFile):
     def unevenness(self) -> str | None:
         time, kinds = self.window.time, self.x.kinds
         found = self.series.unevenness(is_clock=time is not None and bool(kinds) and kinds[time] != "number")
-        return _lost_steps(self) if self.lost_rows else found and f"{self.path} has {found}"
+        return _lost_steps(self) if self.marks.lost else found and f"{self.path} has {found}"
 
     def rows_between(self, starts: np.ndarray, stops: np.ndarray) -> Spans:
         """As in `Series`."""
@@ -140,7 +139,7 @@ def windowed(team: Team, files: Sequence[DataFile], window: Window, labelled: bo
     for file in files:
         if file.width != window.inputs:
             raise InputError(f"{file.path} has {file.width} columns, but the steps of this run have {window.inputs}.")
-        if file.lost_rows > _MOST_LOST_STEPS * file.rows:
+        if file.marks.lost > _MOST_LOST_STEPS:
             raise InputError(_lost_steps(file))
     return [
         WindowedFile(
@@ -157,8 +156,8 @@ def windowed(team: Team, files: Sequence[DataFile], window: Window, labelled: bo
 
 def _lost_steps(file: DataFile) -> str:
     return (
-        f"{file.path} lacks {counted(file.lost_rows, 'row')} that convert skipped, so its windows join steps that lay "
-        "apart. Convert it with --series, and without --missing skip."
+        f"convert has taken {100 * file.marks.lost:.2g}% of the rows out of {file.path}, so its windows join steps "
+        "that lay apart. Convert it with --series, without --missing skip, and split it only with --test-last."
     )
 
 

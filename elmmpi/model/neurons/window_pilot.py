@@ -19,7 +19,7 @@ _FACTORS = (0.0, 0.5, 3.0)
 _MARGIN, _LEAST_GAIN, _SURE_GAIN = 2.0, 0.01, 0.1
 """In standard errors, and as shares of the loss."""
 _LUCK = 6.0
-"""It is large, because a drifting series that is not centred can go wrong without bound."""
+"""As in `Window.overlap`. It is large, because a drifting series that is not centred may go far wrong."""
 
 
 def best_window(candidates: Sequence[Window], sample: SampledWindows, fills: bool) -> Window:

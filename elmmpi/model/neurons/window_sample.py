@@ -11,8 +11,10 @@ from elmmpi.model.widths import clear_slope
 
 _DRIFTING = 0.3
 """The share of a target's variance that may lie between the quarters."""
-_PULL_OF_A_WALK, _BY_CHANCE = 1.55, 1.89
+_PULL_OF_A_WALK, _MORE_BY_CHANCE = 1.55, 1.89
 """The mean of the Dickey–Fuller distribution, and how much more one random walk in a hundred shows."""
+_COMPOUNDING = -3.0
+"""A pull below this is a push, as of growth by a percentage."""
 _MOST_LAGS, _WINDOWS_FOR_A_LAG, _MOST_COMPARED = 400, 4, 100
 
 
@@ -33,28 +35,49 @@ class SampledWindows:
     powers: tuple[float, ...] = ()
     """As in a `Window`."""
     drifts: bool = False
-    """Whether any of them may leave the levels that it has had."""
+    """Unless the levels tell what comes next, because the targets return to them or grow in proportion to them."""
 
     @np.errstate(all="ignore")
     def of_a_forecast(self, window: Window) -> Self:
-        spreads, powers, pulls, slow, shares = [], [], [], [], []
+        spreads, powers, courses = [], [], []
         for y, own in zip(self.y.transpose(2, 0, 1), window.targets, strict=True):
             past = y[:, :1] if own < 0 else self.steps[:, :, window.channels[own]]
             spreads.append(_spread(past, y[:, (window.future + 1) // 2]))
-            is_whole = np.isfinite(y[:, 1]) & np.isfinite(past[:, -1])
-            if len(y := y[is_whole]) < 2 * _WINDOWS_FOR_A_LAG or not np.ptp(past[is_whole, -1]):
-                powers.append(0.0)
-                continue
-            errors, level, pull = _autoregression(past[is_whole], y[:, 1])
-            quarters, levels = np.unique(self.quarters[is_whole], return_inverse=True)[1], np.nanmean(y, axis=1)
-            powers.append(_power(errors, levels, quarters) if np.nanmin(y) >= 0 else 0.0)
-            pulls.append(pull / (1 + window.overlap(self.total)))  # the test is made for far more steps than lags
-            slow.append(np.bincount(np.flatnonzero(is_whole), level, len(is_whole)))
-            shares.append(_means(levels, quarters)[quarters].var() / levels.var())
-        drifts = not (pulls and _return(pulls, slow)) or max(shares) > _DRIFTING
+            course = _course(past, y, self.quarters)
+            powers.append(course.power if course else 0.0)
+            courses += [course] if course else []
         least = 1e-3 * np.nan_to_num(np.fmax.reduce(self.y[:, 0]) - np.fmin.reduce(self.y[:, 0]))
-        sizes = np.where(least > 0, np.maximum(spreads, least), max(spreads) or 1)
-        return replace(self, spreads=sizes, powers=tuple(powers), drifts=drifts)
+        return replace(
+            self,
+            spreads=np.where(least > 0, np.maximum(spreads, least), max(spreads) or 1),
+            powers=tuple(powers),
+            drifts=not (
+                courses and (_compound(courses) or _return_to_their_levels(courses, window.overlap(self.total)))
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class _Course:
+    """Of a target that changes."""
+
+    pull: float
+    levels: np.ndarray
+    """As from `_autoregression`, with 0 for a window that has a gap."""
+    between_quarters: float
+    """That share of its variance."""
+    power: float
+
+
+def _course(past: np.ndarray, y: np.ndarray, quarters: np.ndarray) -> _Course | None:
+    is_whole, levels = np.isfinite(y[:, 1]) & np.isfinite(past[:, -1]), np.zeros(len(y))
+    past, y, quarters = past[is_whole], y[is_whole], np.unique(quarters[is_whole], return_inverse=True)[1]
+    if len(y) < 2 * _WINDOWS_FOR_A_LAG or not np.ptp(past[:, -1]):
+        return None
+    errors, levels[is_whole], pull = _autoregression(past, y[:, 1])
+    means = np.nanmean(y, axis=1)
+    power = _power(errors, means, quarters) if np.nanmin(y) >= 0 else 0.0
+    return _Course(pull, levels, _means(means, quarters)[quarters].var() / means.var(), power)
 
 
 def _spread(past: np.ndarray, later: np.ndarray) -> float:
@@ -79,12 +102,18 @@ def _autoregression(past: np.ndarray, following: np.ndarray) -> tuple[np.ndarray
     return errors, level, float(pull * np.sqrt((len(past) - lags - 1) * (level @ level) / (errors @ errors)))
 
 
-def _return(pulls: list[float], levels: list[np.ndarray]) -> bool:
-    """Whether nine targets in ten do. Those whose levels move apart confirm each other."""
-    values = np.column_stack([levels[at] for at in spaced(len(levels), _MOST_COMPARED)])
-    values = np.nan_to_num(values / np.linalg.norm(values, axis=0))
-    apart = np.fmax(np.square(values).sum() ** 2 / np.square(values.T @ values).sum(), 1)
-    return bool(np.quantile(pulls, 0.1, method="lower") > _PULL_OF_A_WALK + _BY_CHANCE / apart**0.5)
+def _compound(courses: list[_Course]) -> bool:
+    return all(one.pull < _COMPOUNDING for one in courses)
+
+
+def _return_to_their_levels(courses: list[_Course], overlap: float) -> bool:
+    """Nine in ten must pass the test, which is stricter for few windows. Those that move apart confirm each other."""
+    levels = np.column_stack([courses[at].levels for at in spaced(len(courses), _MOST_COMPARED)])
+    levels = np.nan_to_num(levels / np.linalg.norm(levels, axis=0))
+    apart = np.fmax(np.square(levels).sum() ** 2 / np.square(levels.T @ levels).sum(), 1)
+    pull = np.quantile([one.pull for one in courses], 0.1, method="lower") / (1 + overlap)
+    is_level = all(one.between_quarters <= _DRIFTING for one in courses)
+    return is_level and bool(pull > _PULL_OF_A_WALK + _MORE_BY_CHANCE / apart**0.5)
 
 
 def _power(errors: np.ndarray, levels: np.ndarray, quarters: np.ndarray) -> float:

@@ -23,8 +23,9 @@ from elmmpi.data.data_file import DataFile, require_complete
 from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.hdf5.datasets import RECIPE, path_beside, read_words, side_by_side
 from elmmpi.data.hdf5.decoding import read_list
-from elmmpi.data.hdf5.opening import attribute, open_file
+from elmmpi.data.hdf5.opening import open_file
 from elmmpi.data.hdf5.tables import open_table, tables
+from elmmpi.data.marks import Marks
 from elmmpi.data.recipe import Recipe
 from elmmpi.data.series.window import Window
 from elmmpi.data.series.windowed_file import WindowedFile, remarks_on, steps_of
@@ -247,8 +248,9 @@ def like_of(path: Path) -> Like:
             recipe, x = Recipe.from_json(read_list(file[name])[0], path), side_by_side(file, ["X"])
             columns = (at for at, kind in enumerate(recipe.kinds) if kind == "category")
             words = {at: list(chain(*read_words(file, x.at([at]).parts[0]))) for at in columns}
-            return Like(path, recipe.knowing(words), attribute(file, "group"))
+            marks = Marks.of(file)
+            return Like(path, recipe.knowing(words), marks.group, marks.series)
         if not is_model(file):
             raise InputError(f"--like {path} is neither a file that convert wrote nor a model.")
     model = read_outline(path)
-    return Like(path, model.table_recipe, model.group or "")
+    return Like(path, model.table_recipe, model.group or "", bool(model.window))

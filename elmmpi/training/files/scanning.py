@@ -122,7 +122,7 @@ def require_distinct(records: Sequence[FileRecord]) -> None:
             raise InputError(f"{record.path} holds {which} as {twin.path}. List them once, or they would count twice.")
 
 
-def require_rows(context: Context, records: Sequence[FileRecord]) -> None:
+def require_rows(context: Context, records: Sequence[FileRecord], kind: str = "rows") -> None:
     """Say how many rows were skipped and how many gaps are filled, and refuse if none is left."""
     skipped, names = sum(record.content.skipped for record in records), listing(record.path for record in records)
     if not any(record.content.kept for record in records):
@@ -130,7 +130,7 @@ def require_rows(context: Context, records: Sequence[FileRecord]) -> None:
         if (window := context.config.data.window) and window.future:
             cause = f"missing values, weight 0 or a series of under {window.past + window.future:,} steps"
             cause += f". A file that goes on from another must begin with its last {window.past + window.future - 1:,}"
-        raise InputError(f"{names}: no rows are left, because all have {cause}.")
+        raise InputError(f"{names}: no {kind} are left, because all have {cause}.")
     if skipped:
         context.console.note(f"Skipped {counted(skipped, 'row')} with missing values in {names}.")
     if gaps := sum(record.content.gaps for record in records):

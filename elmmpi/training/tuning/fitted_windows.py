@@ -48,9 +48,14 @@ class FittedWindows:
         return self._pooled(judged, np.fmin(self._left_out(self.horizons**_BY_HEART), _MOST_DISTRUST * judged))
 
     def widening(self, judged: np.ndarray) -> np.ndarray:
-        """Factors on the intervals, in case a calm stretch has judged. None is below 1, since noise may grow."""
-        ratios = self._pooled(judged, self._left_out(1.0)) / np.where(judged > 0, judged, np.inf)
-        return np.sqrt(np.fmax(ratios, 1).clip(max=1 + _BY_CHANCE * np.sqrt(2 * self.horizons / self.judging_rows)))
+        """Factors on the intervals, in case a calm stretch has judged. None is below 1, since noise may grow.
+
+        Chance has least say one step ahead. A difference beyond it there is one of the noise, and takes them back.
+        """
+        ratios = np.fmax(self._pooled(judged, self._left_out(1.0)) / np.where(judged > 0, judged, np.inf), 1)
+        by_chance = 1 + _BY_CHANCE * np.sqrt(2 * self.horizons / self.judging_rows)
+        beyond = np.resize(np.maximum(ratios / by_chance, 1)[self.horizons == 1], len(ratios))
+        return np.sqrt((ratios / beyond**2).clip(1, by_chance))
 
     def _left_out(self, cost: np.ndarray | float) -> np.ndarray:
         """NaN for a fit that has nearly learnt its rows by heart."""

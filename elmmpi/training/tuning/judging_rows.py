@@ -315,7 +315,7 @@ class Judging:
             and not data.train.group
             and (
                 group := max(
-                    (one.marked_group for one in self._found.by_digest.values() if not one.group.parts), default=""
+                    (one.marks.group for one in self._found.by_digest.values() if not one.group.parts), default=""
                 )
             )
         ):

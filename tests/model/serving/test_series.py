@@ -78,25 +78,38 @@ def test_steps_without_a_target_stay_in_the_windows_of_others(work, kind):
     task = "regression" if kind == "numbers" else "classification"
     work.config("b.h5", 20, task, data__window={"past": 4})
     work.command("convert", "b.csv", "--y", "y", "--out", "b.h5").ok()
-    work.run("train").refused("lacks 600 rows", "--series")
+    work.run("train").refused("66% of the rows", "--series")
 
     work.command("convert", "b.csv", "--y", "y", "--series", "--out", "b.h5").ok()
-    assert yaml.safe_load(work.command("info", "b.h5").ok().out)["task"] == task
+    proposed = yaml.safe_load(work.command("info", "b.h5").ok().out)
+    assert proposed["task"] == task and "window" in proposed["data"]
     assert "Skipped 600 rows" in work.train().err
     found = load(work.model).predict(table)
     assert np.mean(abs(found - whole) < 0.3 if kind == "numbers" else found == whole) > 0.9
-    for data in ("b.csv", "b.h5"):
+    for like in ("model.h5", "b.h5"):
+        work.command("convert", "b.csv", "--like", like, "--out", f"like-{like}").ok()
+    for data in ("b.csv", "like-model.h5", "like-b.h5"):
         metrics = json.loads(work.command("evaluate", "model.h5", data, "--json").ok().out)
         assert metrics["rows"] == 300 and metrics.get("accuracy", metrics.get("r2")) > 0.9
 
 
 def test_a_few_steps_that_convert_has_skipped_are_reported(work):
     table = shops(1, 200)[["day", "sales"]]
-    table.loc[[50, 51], "sales"] = np.nan
+    table.loc[[0, 198, 199], "sales"] = np.nan
     from_a_csv(work, table, "--y", "sales")
-    assert "lacks 2 rows" in work.train().err
+    assert "Warning" not in work.train().err
+    table.loc[50:57, "sales"] = np.nan
+    from_a_csv(work, table, "--y", "sales", "--test-fraction", 0.2, "--test-last")
+    assert "4% of the rows" in work.train("--restart").err
     from_a_csv(work, table, "--y", "sales", "--series")
     assert "Warning" not in work.train("--restart").err
+
+
+def test_the_proposed_window_fits_a_short_test(work):
+    table = pd.DataFrame({"month": pd.date_range("2010-01", periods=120, freq="MS"), "sales": waves(120, 1)[:, 0]})
+    from_a_csv(work, table, "--test-fraction", 0.2, "--test-last")
+    work.train()
+    assert load(work.model).record["metrics"]["test"]["r2"] > 0.5
 
 
 def test_the_last_steps_of_each_series_can_be_the_test(work):
@@ -114,6 +127,8 @@ def test_rows_that_were_split_at_random_are_not_offered_as_a_series(work):
     shops(1, 200)[["day", "sales"]].to_csv(work.folder / "b.csv", index=False)
     work.command("convert", "b.csv", "--y", "sales", "--test-fraction", 0.2, "--out", "b.h5").ok()
     assert "window" not in work.command("info", "b.h5").ok().out
+    work.config("b.h5", task="regression", data__train__x=["X", "y"], data__window={"past": 5, "future": 1})
+    work.run("train").refused("20% of the rows", "--test-last")
 
 
 def test_steps_out_of_order_are_refused_and_uneven_ones_reported(work):
