@@ -20,8 +20,9 @@ from elmmpi.data.data_file import DataFile
 from elmmpi.data.entries import DataEntry, open_entry
 from elmmpi.data.hdf5 import anndata
 from elmmpi.data.hdf5.decoding import of_dataset, value_count
-from elmmpi.data.hdf5.opening import attribute, datasets, open_file
+from elmmpi.data.hdf5.opening import datasets, open_file
 from elmmpi.data.hdf5.tables import open_table, tables
+from elmmpi.data.marks import Marks
 from elmmpi.parallel.team import Team
 
 Entry = dict[str, Any]
@@ -44,7 +45,7 @@ def starter_config(path: Path, file: h5py.File) -> str:
         task = "classification  # or regression, multilabel"
     else:
         task, remark = f"{_task(data)}  # a guess: classification, regression or multilabel", "check x and y"
-    entry |= {"group": group} if (group := attribute(file, "group")) and "X_recipe" in file else {}
+    entry |= {"group": group} if (group := Marks.of(file).group) and "X_recipe" in file else {}
     lines = [f"task: {task}", "data:", f"  train: {_flow(entry)}  # {remark}"]
     for part, words in _OTHER_PARTS.items():
         keys = ["table"] if "table" in entry else ["x", "y"] if isinstance(entry["x"], str) or series else []

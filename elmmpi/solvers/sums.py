@@ -156,6 +156,12 @@ class Fit:
     """(c,), if each target has its own."""
 
     @property
+    def freedom(self) -> float:
+        """Its degrees of freedom, as its sketch estimates them."""
+        assert self.sketch
+        return 1 + self.weight * self.sketch.unit
+
+    @property
     def relative_error(self) -> float:
         """Of the worst target, against its spread."""
         return float(np.sqrt(np.max(self.errors / np.where(self.total_squares > 0, self.total_squares, np.inf))))

@@ -93,8 +93,8 @@ class Converter:
     def carry(self, name: str, is_needed: bool) -> None:
         """That column too, where a table has it."""
         for at, (sheet, places) in enumerate(self._sheets):
-            if is_needed or match_names([name], sheet.names or ()):
-                place = match_names([name], sheet.names or ()).get(name)
+            place = match_names([name], sheet.names or ()).get(name)
+            if is_needed or place is not None:
                 carried = places.carried | {name: find_column(sheet, name) if place is None else place}
                 self._sheets[at] = sheet, replace(places, carried=carried)
 

@@ -98,8 +98,13 @@ class Window:
         return 2 * self.row_targets + 1 if self.future else 0
 
     @property
+    def values(self) -> int:
+        """That one step takes from its past and its future."""
+        return self.past * self.inputs + self.future * len(self.targets)
+
+    @property
     def steps_at_once(self) -> int:
-        return max(1, _VALUES_AT_ONCE // (self.past * self.inputs + self.future * len(self.targets)))
+        return max(1, _VALUES_AT_ONCE // self.values)
 
     def overlap(self, windows: int) -> float:
         """The share of so many that one overlaps. By luck, a pilot may gain some times that in its log loss."""

@@ -237,13 +237,7 @@ def _with_the_layer_of(sums: SumsFile, config: Config) -> Config:
 def _sample(config: Config, entry: DataEntry, like: Signature | None = None) -> tuple[list[DataFile], Findings, Table]:
     """Scan a few blocks from all over the table."""
     alone = Team()
-    files = open_entry(
-        alone,
-        entry,
-        config.task,
-        like,
-        config.data.missing,
-    )
+    files = open_entry(alone, entry, config.task, like, config.data.missing)
     files = files if like else as_the_config_asks(alone, config, files)
     require_apart(Path(config.output.model), (path for file in files for path in file.paths))
     if hole := first_hole(files):

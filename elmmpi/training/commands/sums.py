@@ -52,6 +52,7 @@ _LEAST_OF_A_CLASS, _FAR = 5, 10.0
 def sums(team: Team, config: Config, out: Path, like: Path | None = None, restart: bool = False) -> Counts:
     """Collective."""
     with open_run(team, _own_config(config, out, like), {"command": "sums"}, afresh=restart) as (context, checkpointer):
+        layer = None
         if like:
             team.on_root(lambda: require_apart(out, [like]))
             layer = lent_layer(context, like)
@@ -62,7 +63,7 @@ def sums(team: Team, config: Config, out: Path, like: Path | None = None, restar
         if resumed := checkpointer.resumed:
             job, stored, found = resumed.job, [StoredSums(resumed)], match_run(context, checkpointer, resumed.job.run)
         else:
-            run, sources, found = _run(context, checkpointer, like, restart)
+            run, sources, found = _run(context, checkpointer, like, layer, restart)
             job, stored = compare(run, [], Search("held-out", _held_out(context, run, found), None))
         Stages(context, checkpointer, job.run, sources, found, {}).only_sum(job, stored)
         return _written(context, checkpointer, found)
@@ -85,8 +86,9 @@ def _own_config(config: Config, out: Path, like: Path | None) -> Config:
 
 
 def _run(
-    context: Context, checkpointer: Checkpointer, like: Path | None, restart: bool
+    context: Context, checkpointer: Checkpointer, like: Path | None, layer: LayerOutline | None, restart: bool
 ) -> tuple[Run, list[Source], FoundFiles]:
+    """Without a model to be `like` and its `layer`, sums among the files may lend theirs."""
     team, config = context.team, context.config
     pairs = team.on_root(lambda: list_files(config.data.train))
     like = like or team.on_root(lambda: Path(pairs[0][0]) if holds_sums(pairs[0][0]) else None)
@@ -100,7 +102,7 @@ def _run(
     scanned = scan_files(context, files, checkpointer)
     if not like:
         return first_run(context, scanned, extended([], config.network)), [], FoundFiles.of(scanned)
-    layer = lent_layer(context, like)
+    layer = layer or lent_layer(context, like)
     run = run_like(context, layer, signature, scanned)
     known = {label for label, _ in layer.record["training"]["class_weights"]}
     if config.solver.class_weight == "balanced" and (new := dict(run.encoding.class_weights).keys() - known):

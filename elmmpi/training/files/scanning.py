@@ -161,7 +161,7 @@ def training_files(context: Context, window: Window | None = None) -> list[DataF
     config, team = context.config, context.team
     pairs = team.on_root(lambda: list_files(config.data.train))
     if sums := _sums_among(context, pairs):
-        return open_pairs(context, pairs, sums[0].signature)
+        return _opened_beside(context, sums, pairs, sums[0].signature, None)
     files = _usable(context, open_entry(team, config.data.train, config.task, missing=config.data.missing))
     with context.console.phase("pilots") if config.data.window else nullcontext():
         return as_the_config_asks(team, config, files, window)
@@ -190,7 +190,14 @@ def listed_files(
 def open_pairs(
     context: Context, pairs: Sequence[tuple[str, str]], like: Signature | None, window: Window | None = None
 ) -> list[DataFile]:
-    config, sums = context.config, _sums_among(context, pairs)
+    return _opened_beside(context, _sums_among(context, pairs), pairs, like, window)
+
+
+def _opened_beside(
+    context: Context, sums: list[SumsFile], pairs: Sequence[FilePair], like: Signature | None, window: Window | None
+) -> list[DataFile]:
+    """The `sums` are those among the pairs, which are open already."""
+    config = context.config
     for file in sums:
         _require_same_columns(file, config.task, like or sums[0].signature)
     others = [pair for pair in pairs if pair[0] not in {file.path for file in sums}] if sums else pairs

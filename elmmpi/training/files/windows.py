@@ -189,8 +189,7 @@ def _sampled(files: Sequence[WindowedFile], by_series: bool) -> SampledWindows:
             f"{listing((file.path for file in files), 3)}: the longest series has {longest:,} steps, but data.window "
             f"needs {window.past + window.future:,}. Shorten its past or its future."
         )
-    values = window.past * window.inputs + window.future * len(window.targets)
-    count = min(total, _SAMPLED_WINDOWS, max(_SAMPLED_VALUES // values, 2))
+    count = min(total, _SAMPLED_WINDOWS, max(_SAMPLED_VALUES // window.values, 2))
     bounds = np.array([total * at // count for at in range(count + 1)])
     chosen = bounds[:-1] + (uniform_hash(bounds[:-1], 0) * np.diff(bounds)).astype(int)
     parts, by_files, keys = list[tuple[Any, ...]](), [], []

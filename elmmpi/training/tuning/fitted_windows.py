@@ -34,9 +34,8 @@ class FittedWindows:
 
     @classmethod
     def of(cls, window: Window, fit: Fit, judging_weights: np.ndarray) -> Self:
-        assert fit.sketch
         horizons = np.repeat(np.arange(1, window.future + 1), window.row_targets)
-        used = (1 + fit.weight * fit.sketch.unit) * judging_weights.mean() / fit.weight
+        used = fit.freedom * judging_weights.mean() / fit.weight
         return cls(fit.errors / fit.weight, np.full(len(horizons), used), horizons, len(judging_weights))
 
     def with_outputs(self, other: Self, taken: np.ndarray) -> Self:

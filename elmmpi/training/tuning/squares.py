@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
@@ -10,9 +9,9 @@ from elmmpi.base import spans
 from elmmpi.base.spans import Spans
 from elmmpi.linalg.tiles.cholesky import Breakdown
 from elmmpi.model.record import Point
-from elmmpi.solvers.gram import PrimalEquations
 from elmmpi.solvers.pooling import SummedRows
 from elmmpi.solvers.solver import Optimum, Solver
+from elmmpi.solvers.sums import Fit
 from elmmpi.training.scoring import scored_chunks
 from elmmpi.training.tuning.judges import Trial
 
@@ -52,7 +51,7 @@ class SquaresJudge:
         except Breakdown:
             return None
         run, fit, none = self.solver.run, optimum.fit, np.zeros(0)
-        errors = np.maximum(self._held_out(optimum) if self.rows else self._left_out(optimum), 0)
+        errors = np.maximum(self._held_out(optimum) if self.rows else self._left_out(fit), 0)
         is_plain = run.encoding.classes is not None or run.encoding.multilabel
         variances = np.where(is_plain | (fit.total_squares <= 0), 1, fit.total_squares / fit.weight)
         rows = np.zeros((spans.total(self.rows) or run.kept_rows, 0))
@@ -83,8 +82,7 @@ class SquaresJudge:
         found = team.sum(found)
         return found[1:] / found[0]
 
-    def _left_out(self, optimum: Optimum) -> np.ndarray:
+    def _left_out(self, fit: Fit) -> np.ndarray:
         """The training errors, over the square of the share of the rows' freedom that the fit has left."""
-        fit, equations = optimum.fit, cast(PrimalEquations, self.solver.equations)
-        used = (1 + fit.weight * equations.novelty_columns(optimum.solution)[2]) / self.solver.run.kept_rows
+        used = fit.freedom / self.solver.run.kept_rows
         return fit.errors / fit.weight / (1 - used) ** 2 if used < 0.9 else np.full(len(fit.errors), np.inf)
